@@ -4,6 +4,7 @@ import pytest
 
 from hagrid_actors import ActorSystem, Connector
 from tests.support import PATIENCE, Api, hagrid_threads
+from tests.support.items import Hold
 
 
 @pytest.fixture(autouse=True)
@@ -77,3 +78,11 @@ def sync_of(system, api):
         return sync
 
     return run
+
+
+@pytest.fixture
+def hold(system, api):
+    """A Hold that is released, at the latest, before the system and the server stop."""
+    held = Hold()
+    yield held
+    held.release()
