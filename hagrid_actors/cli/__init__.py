@@ -1,0 +1,5 @@
+"""The `hagrid` command."""
+
+from hagrid_actors.cli.app import main
+
+__all__ = ["main"]

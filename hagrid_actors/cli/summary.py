@@ -1,0 +1,45 @@
+"""What is printed when a sync has ended."""
+
+from collections import Counter
+
+from rich.console import Console
+
+from hagrid_actors.cli.tables import assets_table, steps_table
+from hagrid_actors.cli.terminal import print_line
+from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
+
+_MOST_FOR_A_STEP = 3
+_COLOURS = {SyncStatus.SUCCESSFUL: "green", SyncStatus.FAILED: "red"}
+
+
+def print_summary(console: Console, report: SyncReport, tracebacks: bool = False) -> None:
+    console.print(steps_table(report))
+    if report.assets:
+        console.print()
+        console.print(assets_table(report))
+    _print_incidents(console, "Skips", "yellow", report.skips, report.skip_count, tracebacks)
+    _print_incidents(console, "Failures", "red", report.failures, report.failure_count, tracebacks)
+    console.print()
+    for warning in report.warnings:
+        print_line(console, f"warning: {warning}", "yellow")
+    colour = _COLOURS.get(report.status, "yellow")
+    print_line(console, f"{report.status.name} in {report.seconds:.1f} s", f"bold {colour}")
+
+
+def _print_incidents(
+    console: Console, heading: str, colour: str, incidents: list[Incident], count: int, tracebacks: bool
+) -> None:
+    """A few for each step, so that one noisy step doesn't hide the others."""
+    if not count:
+        return
+    print_line(console, "")
+    print_line(console, f"{heading}: {count:,}", f"bold {colour}")
+    shown: Counter[str] = Counter()
+    for incident in incidents:
+        if shown[incident.step] < _MOST_FOR_A_STEP:
+            shown[incident.step] += 1
+            print_line(console, f"  {incident}")
+            if tracebacks and incident.traceback:
+                print_line(console, f"    {incident.traceback.rstrip()}", "dim")
+    if count > shown.total():
+        print_line(console, f"  and {count - shown.total():,} more")

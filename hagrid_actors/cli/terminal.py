@@ -1,0 +1,50 @@
+"""Output in which other people's text stays text. Results go to stdout; progress and errors to stderr."""
+
+import sys
+import traceback
+from collections.abc import Iterable
+from typing import TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hagrid_actors.model.secrets import Secrets
+
+_UNLIMITED_WIDTH = 10_000
+
+
+def open_console(stream: TextIO) -> Console:
+    width = None if stream.isatty() else _UNLIMITED_WIDTH
+    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+
+
+def literal(value: object, style: str = "") -> Text:
+    """No markup and no escapes. Later lines are indented, so that they can't pass for lines of ours."""
+    return Text(Secrets().scrub(str(value)).replace("\n", "\n    "), style)
+
+
+def print_line(console: Console, value: object, style: str = "") -> None:
+    console.print(literal(value, style), soft_wrap=True)
+
+
+def new_table(name: str, figures: Iterable[str]) -> Table:
+    """A column of names, then columns of figures. A narrow terminal folds them, and never cuts a digit."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column(literal(name), overflow="fold", style="cyan")
+    for heading in figures:
+        table.add_column(literal(heading), overflow="fold", justify="right")
+    return table
+
+
+def print_error(error: BaseException) -> None:
+    console = open_console(sys.stderr)
+    console.print(Text.assemble(("error: ", "bold red"), literal(error)), soft_wrap=True)
+    if line := _line_being_imported(error.__cause__ or error):
+        print_line(console, f"  at {line.filename}, line {line.lineno}")
+
+
+def _line_being_imported(error: BaseException) -> traceback.FrameSummary | None:
+    """Where a connector's module raised: the one fact in the traceback that its author needs."""
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return next((frame for frame in frames if frame.name == "<module>"), None)
