@@ -1,0 +1,75 @@
+"""Hagrid: declare an API as a DAG of steps, and get typed, joined records with none lost in silence."""
+
+from msgspec import field
+
+from hagrid_actors.http.auth import BearerToken
+from hagrid_actors.http.paginators import LinkHeader, NextUrl, Paginator
+from hagrid_actors.http.step import HttpStep
+from hagrid_actors.model.analytics import Event
+from hagrid_actors.model.assets import fresh_join
+from hagrid_actors.model.beans import Asset, Bean, FreshIndex
+from hagrid_actors.model.connector import Connector
+from hagrid_actors.model.context import SyncContext
+from hagrid_actors.model.errors import (
+    ConfigError,
+    ConnectorError,
+    Fail,
+    HagridError,
+    QueryError,
+    Retry,
+    SkipParent,
+    SyncCancelled,
+    SyncFailed,
+    UsageError,
+)
+from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
+from hagrid_actors.model.steps import ParentStep, RateLimit, Step, fresh_hierarchy
+from hagrid_actors.publisher.consumer import Consumer, Page, Token
+from hagrid_actors.publisher.expressions import Expression, attr
+from hagrid_actors.publisher.results import ADDED, REMOVED, Change, ChangeKind
+from hagrid_actors.sync import Sync
+from hagrid_actors.system import ActorSystem
+
+__all__ = [
+    "ADDED",
+    "REMOVED",
+    "ActorSystem",
+    "Asset",
+    "Bean",
+    "BearerToken",
+    "Change",
+    "ChangeKind",
+    "ConfigError",
+    "Connector",
+    "ConnectorError",
+    "Consumer",
+    "Event",
+    "Expression",
+    "Fail",
+    "FreshIndex",
+    "HagridError",
+    "HttpStep",
+    "Incident",
+    "LinkHeader",
+    "NextUrl",
+    "Page",
+    "Paginator",
+    "ParentStep",
+    "QueryError",
+    "RateLimit",
+    "Retry",
+    "SkipParent",
+    "Step",
+    "Sync",
+    "SyncCancelled",
+    "SyncContext",
+    "SyncFailed",
+    "SyncReport",
+    "SyncStatus",
+    "Token",
+    "UsageError",
+    "attr",
+    "field",
+    "fresh_hierarchy",
+    "fresh_join",
+]

@@ -1,0 +1,105 @@
+"""What a system's syncs share, and the queue in which they wait their turn."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from functools import partial
+
+from hagrid_actors.http.transport import Transport
+from hagrid_actors.model.config import Config
+from hagrid_actors.model.errors import UsageError
+from hagrid_actors.model.report import SyncStatus
+from hagrid_actors.runtime.threads import Threads, on_own_thread
+from hagrid_actors.runtime.timer import Alarm, Timer
+from hagrid_actors.sync import Sync
+from hagrid_actors.traverser.budgets import Budgets
+from hagrid_actors.traverser.pool import Pool
+
+_JOIN_SECONDS = 0.4
+
+
+class SyncHost:
+    """Holds a sync only from its start to its end."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.threads = Threads()
+        self.timer = Timer(self.threads)
+        try:
+            self.transport = Transport(config.http, self.timer)
+        except BaseException:
+            self.timer.stop()
+            raise
+        self.pool = Pool(config.traverser.max_workers, config.system.max_active_syncs, self.threads, self.timer)
+        self._lock = threading.Lock()
+        self._pending: dict[Sync, None] = {}
+        self._active: set[Sync] = set()
+        self._budgets: dict[str, Budgets] = {}
+        self._running: Counter[str] = Counter()
+        self._forgetting: dict[str, Alarm] = {}
+        self._stopped = False
+
+    def admit(self, sync: Sync) -> None:
+        with self._lock:
+            if self._stopped:
+                raise UsageError("this ActorSystem has stopped: start another")
+            if not sync._ending:
+                self._pending[sync] = None
+        self._launch_pending()
+
+    def release(self, sync: Sync) -> None:
+        with self._lock:
+            self._pending.pop(sync, None)
+            if sync in self._active:
+                self._active.remove(sync)
+                self._running[sync.namespace] -= 1
+                self._forget_when_quiet(sync.namespace)
+        self._launch_pending()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            syncs = [*self._pending, *self._active]
+        for sync in syncs:
+            sync.cancel()
+        if on_own_thread():  # this thread may be one that they wait for
+            threading.Thread(target=self._shut_down, args=[syncs], name="hagrid-stop", daemon=True).start()
+        else:
+            self._shut_down(syncs)
+
+    def _shut_down(self, syncs: list[Sync]) -> None:
+        for sync in syncs:
+            sync.wait(check=False)
+        self.pool.stop()
+        self.timer.stop()
+        self.threads.join(_JOIN_SECONDS)
+        self.transport.close()
+
+    def _launch_pending(self) -> None:
+        while True:
+            with self._lock:
+                if self._stopped or not self._pending or len(self._active) >= self.config.system.max_active_syncs:
+                    return
+                sync = next(iter(self._pending))
+                del self._pending[sync]
+                self._active.add(sync)
+                self._running[sync.namespace] += 1
+                budgets = self._budgets.setdefault(sync.namespace, Budgets())
+            if not sync._launch(budgets):
+                sync._conclude(SyncStatus.FAILED)
+
+    def _forget_when_quiet(self, namespace: str) -> None:
+        """A namespace's budgets outlive its syncs for as long as they hold anything back."""
+        self.timer.cancel(self._forgetting.pop(namespace, None))
+        if self._running[namespace] or namespace not in self._budgets:
+            return
+        seconds = self._budgets[namespace].quiet_in()
+        if seconds > 0:
+            self._forgetting[namespace] = self.timer.after(seconds, partial(self._look_again, namespace))
+        else:
+            del self._budgets[namespace], self._running[namespace]
+
+    def _look_again(self, namespace: str) -> None:
+        with self._lock:
+            self._forget_when_quiet(namespace)

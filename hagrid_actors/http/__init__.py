@@ -1,0 +1,1 @@
+"""HTTP steps: requests, pagination, auth and decoding."""

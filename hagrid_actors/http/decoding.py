@@ -1,0 +1,176 @@
+"""From a response's bytes to values and beans."""
+
+from __future__ import annotations
+
+import operator
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from requests import Response
+
+from hagrid_actors.http.coercion import mender
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.errors import Fail, Retry
+from hagrid_actors.model.guard import Problem, explain
+from hagrid_actors.model.paths import Keys, Path, split
+
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+_CHARSET = re.compile(r"charset\s*=\s*[\"']?(?!utf-?8)([\w-]+)", re.IGNORECASE)
+_BYTE_OFFSET = re.compile(r"\(byte (\d+)\)")
+_ERROR_PATH = re.compile(r"at `\$(.*)`$")
+_PATH_KEY = re.compile(r"\.([^.\[]+)|\[(\d+)\]")
+
+
+class CutShort(Retry):
+    """The reply may be whole the next time. The server has acted on the request, though."""
+
+
+def excerpt(data: bytes | Raw, most: int = 300) -> str:
+    """The start of a body, on one line. It stops between words, since half a secret could not be scrubbed."""
+    text = bytes(memoryview(data)[: most + 1]).decode(errors="replace")
+    if len(data) > most:
+        text = re.sub(r"[\w%+/=.~-]*$", "", text[:most], count=1) + "…"
+    return " ".join(text.split()) or "(empty)"
+
+
+class Body:
+    """A JSON body. Each level is split at most once, and only what is asked for is decoded."""
+
+    def __init__(self, response: Response) -> None:
+        self._status = response.status_code
+        self._type = response.headers.get("Content-Type", "")
+        data = response.content
+        if charset := _CHARSET.search(self._type):
+            try:
+                data = data.decode(charset[1]).encode()
+            except (LookupError, UnicodeError) as error:
+                raise Fail(f"the body is not in its stated charset, {charset[1]}: {error}") from None
+        self._data = data.removeprefix(BOM_UTF8).lstrip()
+        self._levels: dict[Keys, dict[str, Raw] | list[Raw]] = {}
+
+    @staticmethod
+    def of(response: Response) -> Body:
+        cache = vars(response)
+        body: Body = cache.get("_hagrid_body") or cache.setdefault("_hagrid_body", Body(response))
+        return body
+
+    def find(self, keys: Keys) -> bytes | Raw | None:
+        """The JSON at `keys`, or None if there is no such path. A number indexes a list."""
+        if self._status in (204, 205):
+            return b"null"
+        value: bytes | Raw = self._data
+        for depth, key in enumerate(keys):
+            level = self._levels.get(keys[:depth])
+            if level is None:
+                if depth and first_byte(value) not in b"[{":
+                    return None
+                with self.explaining(keys):
+                    level = self._levels[keys[:depth]] = (_items if first_byte(value) == b"[" else _members)(value)
+            try:
+                value = level[key] if isinstance(level, dict) else level[int(key)]
+            except (LookupError, ValueError):
+                return None
+        return value
+
+    def require(self, keys: Keys, what: str) -> bytes | Raw:
+        found = self.find(keys)
+        if found is None:
+            raise Fail(f"the reply has no {'.'.join(keys)!r}, the path given for {what}; it is: {excerpt(self._data)}")
+        return found
+
+    @contextmanager
+    def explaining(self, keys: Keys) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, RecursionError) as error:
+            raise self.refusal(error, keys) from None
+
+    def refusal(self, error: Exception, keys: Keys) -> Exception:
+        if isinstance(error, RecursionError):
+            return Fail("the reply's JSON is nested too deeply to decode")
+        if "truncated" in str(error):
+            return CutShort(f"the reply's JSON is cut short, at {len(self._data)} bytes")
+        offset = int(found[1]) if (found := _BYTE_OFFSET.search(str(error))) else 0
+        near = f", before {excerpt(self._data[offset:], 40)!r}" if offset > 100 else ""
+        wanted = f" with {'.'.join(keys)!r}" if keys else ""
+        kind = self._type or "no content type"
+        return Fail(f"expected JSON{wanted}, but {error}{near}; the reply ({kind}) is: {excerpt(self._data)}")
+
+
+def first_byte(data: bytes | Raw) -> bytes:
+    return bytes(memoryview(data)[:1])
+
+
+def read(response: Response, path: Path, default: Any = None) -> Any:
+    """The JSON value at `path`, without decoding the rest of the body."""
+    body, keys = Body.of(response), split(path)
+    found = body.find(keys)
+    with body.explaining(keys):
+        return default if found is None else msgspec.json.decode(found)
+
+
+class RecordDecoder:
+    """Decodes records of one type, or of a tagged union."""
+
+    def __init__(self, kinds: tuple[type[Bean], ...]) -> None:
+        kind: Any = reduce(operator.or_, kinds)
+        self._name = " or ".join(each.__name__ for each in kinds)
+        self._many = msgspec.json.Decoder(list[kind]).decode
+        self._one = msgspec.json.Decoder(kind).decode
+        self._mend = mender(kind)
+        self._takes_anything = len(kinds) == 1 and not any(field.required for field in msgspec.structs.fields(kind))
+        self._keys = set(kinds[0].__struct_encode_fields__)
+
+    def decode(self, body: Body, keys: Keys) -> tuple[list[Bean], list[Problem]]:
+        """The good records at `keys`, and what is wrong with each of the others."""
+        data = body.require(keys, "records")
+        start = first_byte(data)
+        if start == b"[":
+            try:
+                return self._many(data), []
+            except Exception:  # one record fails the whole list
+                pass
+        with body.explaining(keys):
+            items = _items(data) if start == b"[" else [msgspec.json.decode(data, type=Raw)]
+        if start == b"n":
+            return [], []
+        # With no required field, an envelope would pass for one empty record.
+        if start == b"{" and self._takes_anything and self._keys and self._keys.isdisjoint(_members(data)):
+            raise Fail(f"this object has no field of {self._name}; set `records` to the list's path: {excerpt(data)}")
+        beans, problems = [], []
+        for number, item in enumerate(items, 1):
+            try:
+                beans.append(self._decode_one(item))
+            except msgspec.ValidationError as error:
+                hint = "; if the records are in a list inside it, set `records`" if start == b"{" else ""
+                cause = (
+                    f"record {number} is no valid {self._name}: {error}{_value_at(item, error)}; it is {excerpt(item)}"
+                )
+                problems.append(Problem(cause + hint))
+            except Exception as error:
+                problems.append(explain(error, f"decoding record {number} as {self._name}"))
+        return beans, problems
+
+    def _decode_one(self, item: Raw) -> Bean:
+        try:
+            bean: Bean = self._one(item)
+        except msgspec.ValidationError:
+            bean = self._one(self._mend(bytes(item)))
+        return bean
+
+
+def _value_at(item: Raw, error: msgspec.ValidationError) -> str:
+    path = _ERROR_PATH.search(str(error))
+    try:
+        for key, index in _PATH_KEY.findall(path[1]) if path else ():
+            item = _members(item)[key] if key else _items(item)[int(index)]
+    except (LookupError, ValueError):
+        return ""
+    return f", which is {excerpt(item, 80)}" if path else ""

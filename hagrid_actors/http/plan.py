@@ -1,0 +1,119 @@
+"""Checks an HttpStep, and does its reflection once."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+from requests import Request
+
+from hagrid_actors.http.decoding import RecordDecoder
+from hagrid_actors.http.paginators import Paginator
+from hagrid_actors.http.templates import Template
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.errors import ConnectorError
+from hagrid_actors.model.hooks import overrides
+from hagrid_actors.model.paths import split
+from hagrid_actors.model.steps import Ancestry
+
+if TYPE_CHECKING:
+    from hagrid_actors.http.step import HttpStep
+
+_ATTRIBUTES = ("params", "headers", "records", "paginator", "skip_statuses", "idempotent", "method")
+
+
+class HttpPlan:
+    def __init__(
+        self, step: type[HttpStep], beans: tuple[type[Bean], ...], ancestry: Ancestry, own_hooks: set[str]
+    ) -> None:
+        self.own_hooks = own_hooks
+        self._step = step
+        self._ancestry = ancestry
+        self._check()
+        self.decoder = self._decoder(beans)
+        self._path = self._renderer("path")
+        self._params = self._renderer("params")
+        self._headers = self._renderer("headers")
+
+    def request_for(self, step: HttpStep) -> Request:
+        body = step.json
+        return Request(
+            step.method,
+            self._path(step),
+            headers=self._headers(step),
+            params=self._params(step),
+            json=None if body is None else deepcopy(body),  # hooks may change it, and it belongs to the class
+        )
+
+    def _plain(self, name: str) -> bool:
+        return hasattr(self._step, name) and not hasattr(inspect.getattr_static(self._step, name), "__get__")
+
+    def _check(self) -> None:
+        step, name = self._step, self._step.__name__
+        for attribute in dir(step):
+            if attribute not in _ATTRIBUTES and attribute[0] != "_" and self._plain(attribute):
+                for meant in get_close_matches(attribute, _ATTRIBUTES, n=1, cutoff=0.85):
+                    if not any(meant in vars(base) for base in step.__mro__ if "_compile" not in vars(base)):
+                        raise ConnectorError(f"{name}.{attribute} has no effect: did you mean {meant}?")
+        if "fetch" in self.own_hooks:
+            raise ConnectorError(f"{name}.fetch would never run: subclass Step, or override parse")
+        if not hasattr(step, "path") and "first_request" not in self.own_hooks:
+            raise ConnectorError(f'{name} has no path: set `path = "/..."`, or override first_request')
+        if not hasattr(step, "paginator") and "next_request" not in self.own_hooks:
+            raise ConnectorError(
+                f"{name} must state its paginator, such as LinkHeader(); `paginator = None` is one page"
+            )
+        for attribute, kinds, expected in (
+            ("paginator", Paginator | None, "an instance such as LinkHeader(), or None"),
+            ("path", str, "text"),
+            ("method", str, "text"),
+            ("params", Mapping | None, "a dict"),
+            ("headers", Mapping | None, "a dict"),
+            ("skip_statuses", tuple | list | set | frozenset | range, "a tuple of statuses, such as (404,)"),
+        ):
+            if self._plain(attribute) and not isinstance(getattr(step, attribute), kinds):
+                raise ConnectorError(f"{name}.{attribute} must be {expected}")
+        if self._plain("records") and step.records is not None:
+            try:
+                split(step.records)
+            except ConnectorError as error:
+                raise ConnectorError(f"{name}.records: {error}") from None
+
+    def _decoder(self, beans: tuple[type[Bean], ...]) -> RecordDecoder | None:
+        name = self._step.__name__
+        if len(beans) > 1 and not all(kind.__struct_config__.tag is not None for kind in beans):
+            if "parse" not in self.own_hooks and not overrides(beans[0], "map"):
+                raise ConnectorError(f"{name} makes several types: tag them, override parse, or give the first a map()")
+            beans = beans[:1]
+        try:
+            return RecordDecoder(beans)
+        except (TypeError, NameError) as error:
+            if "parse" in self.own_hooks:
+                return None
+            raise ConnectorError(f"{name} can't decode {beans[0].__name__} from JSON: {error}") from None
+
+    def _renderer(self, name: str) -> Callable[[HttpStep], Any]:
+        """A property's value is taken as it is: it may hold a record's text, which must not be read as a template."""
+        if not self._plain(name):
+            return lambda step: _copied(getattr(step, name))
+        declared = getattr(self._step, name)
+        render = self._compile(declared, f"{self._step.__name__}.{name}", is_path=name == "path")
+        return lambda step: _copied(vars(step)[name]) if name in vars(step) else render(step)
+
+    def _compile(self, value: Any, where: str, is_path: bool = False) -> Callable[[HttpStep], Any]:
+        if isinstance(value, str) and ("{" in value or "}" in value):
+            return Template(value, where, self._ancestry, is_path).render
+        if isinstance(value, Mapping):
+            entries = {key: self._compile(each, f"{where}[{key!r}]") for key, each in value.items()}
+            return lambda step: {key: render(step) for key, render in entries.items()}
+        if isinstance(value, list | tuple):
+            items = [self._compile(each, where) for each in value]
+            return lambda step: [render(step) for render in items]
+        return lambda step: value
+
+
+def _copied(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else value

@@ -1,0 +1,197 @@
+"""One sync's view of HTTP: its base URL, credentials, cookies and calls in flight."""
+
+from __future__ import annotations
+
+import http.client
+import ssl
+import threading
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import urllib3
+from requests import PreparedRequest, Request, Response
+from requests.auth import HTTPBasicAuth
+from requests.cookies import RequestsCookieJar, extract_cookies_to_jar, merge_cookies
+from requests.hooks import dispatch_hook
+from requests.structures import CaseInsensitiveDict
+from requests.utils import get_auth_from_url
+
+from hagrid_actors.http.adapter import LeanAdapter
+from hagrid_actors.http.calls import Call, Watchdog
+from hagrid_actors.http.decoding import CutShort
+from hagrid_actors.http.transport import Transport
+from hagrid_actors.http.urls import as_text, is_absolute, split_origin, with_params
+from hagrid_actors.model.errors import ConfigError, Fail, Retry
+from hagrid_actors.model.secrets import SECRET_NAME, Secrets
+
+Auth = Callable[[PreparedRequest], PreparedRequest] | tuple[str, str]
+
+_DEFAULT_HEADERS = {
+    "User-Agent": "hagrid-actors",
+    "Accept": "application/json, */*;q=0.8",
+    "Accept-Encoding": "gzip, deflate",
+}
+_NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError, http.client.HTTPException)
+_MOST_ORIGINS = 64
+
+
+class Session:
+    """Safe from any thread."""
+
+    def __init__(self, transport: Transport, secrets: Secrets, base_url: str | None, auth: Auth | None) -> None:
+        self.origin: str | None = None
+        self._base = ""
+        if base_url is not None:
+            try:
+                self.origin, path = split_origin(str(base_url).strip())
+            except Fail as error:
+                raise ConfigError(secrets.scrub(f"base_url: {error}")) from None
+            if "?" in path:
+                raise ConfigError("base_url must have no query: put that in the steps' params, or in auth")
+            self._base = self.origin + path.rstrip("/")
+            if auth is None and any(user := get_auth_from_url(str(base_url))):
+                auth = user
+        self.auth = _as_callable(auth)
+        if self.auth and not self.origin:
+            raise ConfigError("auth needs a base_url, since credentials go only to its origin")
+        self._transport = transport
+        self._secrets = secrets
+        self._secrets.add(getattr(self.auth, "password", None))
+        self._watchdog = Watchdog(transport.timer, transport.config.timeout)
+        self._cookies = RequestsCookieJar()
+        self._has_cookies = False
+        self._adapters: dict[str, LeanAdapter] = {}
+        self._known: set[Any] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def locate(self, request: Request) -> tuple[str, str]:
+        """The request's origin, and its whole URL, without credentials."""
+        url = str(request.url or "")
+        if not is_absolute(url):
+            if not self._base:
+                raise Fail(f"the path {url!r} needs a base_url: pass one to the sync, or set connector.base_url")
+            url = self._base + url if url[:1] in "/?" else f"{self._base}/{url}"
+        origin, target = split_origin(url)
+        return origin, origin + with_params(target, request.params)
+
+    def prepare(self, request: Request, origin: str, url: str) -> PreparedRequest:
+        prepared = PreparedRequest()
+        prepared.method = (request.method or "GET").upper()
+        prepared.url = url
+        prepared.headers = CaseInsensitiveDict(_DEFAULT_HEADERS)
+        headers = prepared.headers
+        for name, value in request.headers.items():
+            if value is None:
+                headers.pop(name, None)
+            else:
+                headers[name] = _header_value(name, value)
+        if request.json is not None or request.data or request.files:
+            prepared.prepare_body(request.data, request.files, request.json)
+        if self._has_cookies or request.cookies:
+            with self._lock:
+                jar = self._cookies.copy()
+            prepared.prepare_cookies(merge_cookies(jar, request.cookies or {}))
+        if request.hooks["response"]:
+            prepared.prepare_hooks(request.hooks)
+        if auth := _as_callable(request.auth) or (self.auth if origin == self.origin else None):
+            prepared = auth(prepared)
+            self._learn_secrets(prepared, request, url)
+        elif request.headers:
+            self._learn_secrets(prepared, request, url)
+        return prepared
+
+    def send(self, prepared: PreparedRequest, origin: str) -> Response:
+        """One attempt, with no redirects. Raises Retry if the request never left, and CutShort if it may have."""
+        adapter = self._adapters.get(origin) or self._borrow(origin)
+        call = self._watchdog.begin()
+        try:
+            response = adapter.exchange(prepared)
+            if prepared.hooks["response"]:  # digest auth, for one, answers its challenge here
+                if prepared._cookies is None:
+                    prepared._cookies = RequestsCookieJar()
+                response = dispatch_hook("response", prepared.hooks, response)
+            if call.aborted:  # a body that ends where its connection does looks whole
+                raise TimeoutError
+        except _NETWORK_ERRORS as error:
+            raise self._network_failure(error, call, origin) from None
+        finally:
+            self._watchdog.end(call)
+        if "Set-Cookie" in response.headers:
+            with self._lock:
+                extract_cookies_to_jar(self._cookies, prepared, response.raw)
+                self._has_cookies = True
+        return response
+
+    def interrupt(self) -> None:
+        self._watchdog.stop()
+
+    def close(self) -> None:
+        self.interrupt()
+        with self._lock:
+            self._closed = True
+            while self._adapters:
+                self._transport.give_back(self._adapters.popitem()[0])
+
+    def _borrow(self, origin: str) -> LeanAdapter:
+        with self._lock:
+            if self._closed:
+                raise Fail("the sync has ended")
+            if origin not in self._adapters:
+                if len(self._adapters) >= _MOST_ORIGINS:
+                    oldest = next(iter(self._adapters))
+                    del self._adapters[oldest]
+                    self._transport.give_back(oldest)
+                self._adapters[origin] = self._transport.borrow(origin)
+            return self._adapters[origin]
+
+    def _learn_secrets(self, prepared: PreparedRequest, request: Request, url: str) -> None:
+        """Whatever auth added is secret, and so is a header whose name says so: a server may echo either."""
+        pairs = list(prepared.headers.lower_items())
+        if prepared.url != url:
+            pairs += set(parse_qsl(urlsplit(prepared.url or "").query)).difference(parse_qsl(urlsplit(url).query))
+        if self._known.issuperset(pairs):
+            return
+        if len(self._known) > 100:
+            self._known = set()
+        plain = {name.lower() for name in (*_DEFAULT_HEADERS, *request.headers, "Content-Type", "Content-Length")}
+        for name, value in pairs:
+            if isinstance(value, str) and (name not in plain or SECRET_NAME.search(name)):
+                self._secrets.add(value.rpartition(" ")[2])
+                self._secrets.add(value)
+        self._known.update(pairs)
+
+    def _network_failure(self, error: BaseException, call: Call, origin: str) -> Exception:
+        chain = [error]
+        while (inner := _inner(chain[-1])) and len(chain) < 10:
+            chain.append(inner)
+        root = chain[-1]
+        if isinstance(root, ssl.SSLCertVerificationError):
+            return Fail(f"the certificate of {origin} is not trusted ({root}): set http.ca_bundle to its authority's")
+        if call.aborted or (call.sent and isinstance(root, TimeoutError)):
+            cause = f"timed out: no whole reply within http.timeout, {self._transport.config.timeout:g} s"
+        elif call.sent:
+            cause = f"the connection broke before the reply was whole ({type(root).__name__}: {root})"
+        else:
+            cause = f"could not connect to {origin} ({type(root).__name__}: {root})"
+        return CutShort(cause) if call.sent else Retry(cause)
+
+
+def _inner(error: BaseException) -> BaseException | None:
+    return error.__cause__ or next((each for each in error.args if isinstance(each, BaseException)), None)
+
+
+def _as_callable(auth: Any) -> Callable[[PreparedRequest], PreparedRequest] | None:
+    if isinstance(auth, tuple) and len(auth) == 2:
+        return HTTPBasicAuth(*auth)
+    if auth is not None and not callable(auth):
+        raise ConfigError(f"auth must be a requests auth such as BearerToken(token), not a {type(auth).__name__}")
+    return auth  # type: ignore[no-any-return]
+
+
+def _header_value(name: str, value: Any) -> str:
+    text = value.decode("latin-1") if isinstance(value, bytes) else as_text(value).encode().decode("latin-1")
+    if "\n" in text or "\r" in text or "\0" in text:
+        raise Fail(f"the value of the header {name} holds a line break or a NUL")
+    return text.strip(" \t")

@@ -1,0 +1,89 @@
+"""Templates in `path`, `params` and `headers`: `{parent.id}`, `{Repo.name}`, `{baggage[org]}`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from string import Formatter
+from typing import Any
+from urllib.parse import quote
+
+from hagrid_actors.http.urls import as_text
+from hagrid_actors.model.beans import parent_of
+from hagrid_actors.model.errors import ConnectorError, Fail
+from hagrid_actors.model.paths import field_types, getter, split, suggest
+from hagrid_actors.model.steps import Ancestry, Step
+
+_BAGGAGE = re.compile(r"baggage\[['\"]?([^\]'\"]+)['\"]?\]")
+
+
+class Template:
+    """Checked and taken apart once. `where` names it in errors; values in a path are escaped, each as one segment."""
+
+    def __init__(self, text: str, where: str, ancestry: Ancestry, is_path: bool = False) -> None:
+        self._where = where
+        self._parts: list[str | Callable[[Step], str]] = []
+        try:
+            for literal, name, style, conversion in Formatter().parse(text):
+                if literal:
+                    self._parts.append(literal)
+                if conversion:
+                    raise ValueError(f"!{conversion} is not supported")
+                if name is not None:
+                    self._parts.append(self._filler(name, style or "", _reader(name, ancestry), is_path))
+        except (ValueError, LookupError) as error:
+            raise ConnectorError(f"{where} has a bad template: {error}") from None
+
+    def render(self, step: Step) -> str:
+        return "".join([part if isinstance(part, str) else part(step) for part in self._parts])
+
+    def _filler(self, name: str, style: str, read: Callable[[Step], Any], is_path: bool) -> Callable[[Step], str]:
+        def fill(step: Step) -> str:
+            value = read(step)
+            # Leaving it out would ask for something else, often for everything.
+            if value is None:
+                raise Fail(f"{{{name}}} in {self._where} is None: pass over such parents with should_proceed()")
+            text = as_text(value) if style in ("", "raw") else format(value, style)
+            if is_path and text in ("", ".", ".."):
+                raise Fail(f"{{{name}}} in {self._where} is {text!r}, which would name another resource")
+            if is_path and style != "raw" and not (text.isalnum() and text.isascii()):
+                return quote(text, safe="")
+            return text
+
+        return fill
+
+
+def _reader(name: str, ancestry: Ancestry) -> Callable[[Step], Any]:
+    if baggage := _BAGGAGE.fullmatch(name):
+        return lambda step: _from_baggage(step, baggage[1])
+    root, _, path = name.partition(".")
+    if not path:
+        raise LookupError(
+            f"{{{name}}} should be {{parent.field}}, {{Type.field}} or {{baggage[key]}}; write a brace as {{{{"
+        )
+    keys = split(path)
+    read = getter(keys)
+    if root == "parent":
+        if None in ancestry.parents:
+            raise LookupError(f"{{{name}}} has no value under ParentStep; use baggage, or a property")
+        field_types(list(ancestry.parents), keys)
+        return lambda step: read(step.parent)
+    kinds = {kind for kind in ancestry.ancestors if kind.__name__ == root}
+    if not kinds:
+        known = ["parent", *sorted(kind.__name__ for kind in ancestry.ancestors)]
+        raise LookupError(f"{{{name}}} names no ancestor of this step; {suggest(root, known)}")
+    field_types(list(kinds), keys)
+
+    def from_ancestor(step: Step) -> Any:
+        bean = step.parent
+        while bean is not None and type(bean) not in kinds:
+            bean = parent_of(bean)
+        return None if bean is None else read(bean)
+
+    return from_ancestor
+
+
+def _from_baggage(step: Step, key: str) -> Any:
+    if key not in step.sync.baggage:
+        raise Fail(f"{type(step).__name__} needs {key!r} in the sync's baggage: pass baggage={{{key!r}: ...}}")
+    return step.sync.baggage[key]

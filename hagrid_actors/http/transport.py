@@ -1,0 +1,91 @@
+"""The system's connections. Syncs share them; cookies and credentials belong to each sync's Session."""
+
+from __future__ import annotations
+
+import os
+import ssl
+import threading
+from collections import Counter
+
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, prepend_scheme_if_needed, select_proxy
+from urllib3.util import create_urllib3_context
+
+from hagrid_actors.http.adapter import LeanAdapter, Route
+from hagrid_actors.model.config import HttpConfig
+from hagrid_actors.model.errors import ConfigError
+from hagrid_actors.runtime.timer import Timer
+
+IDLE_SECONDS = 5.0
+
+
+class Transport:
+    """One adapter for each origin in use. The environment's proxies and CA bundle are read when it is made."""
+
+    def __init__(self, config: HttpConfig, timer: Timer) -> None:
+        self.config = config
+        self.timer = timer
+        self._adapters: dict[str, LeanAdapter] = {}
+        self._users: Counter[str] = Counter()
+        self._recent: set[str] = set()
+        self._contexts: dict[str, ssl.SSLContext] = {}
+        self._lock = threading.Lock()
+        self._sweeping = False
+        if config.ca_bundle or config.client_cert or config.client_key:
+            self._tls()
+
+    def borrow(self, origin: str) -> LeanAdapter:
+        with self._lock:
+            if origin not in self._adapters:
+                self._adapters[origin] = LeanAdapter(self._route(origin))
+            self._users[origin] += 1
+            return self._adapters[origin]
+
+    def give_back(self, origin: str) -> None:
+        with self._lock:
+            self._users[origin] -= 1
+            self._recent.add(origin)
+            if not self._sweeping:
+                self._sweeping = True
+                self.timer.after(IDLE_SECONDS, self._sweep)
+
+    def close(self) -> None:
+        with self._lock:
+            for adapter in self._adapters.values():
+                adapter.close()
+
+    def _sweep(self) -> None:
+        with self._lock:
+            for origin in [origin for origin, users in self._users.items() if not users and origin not in self._recent]:
+                del self._users[origin]
+                self._adapters.pop(origin).close()
+            self._sweeping = bool(self._recent)
+            self._recent.clear()
+            if self._sweeping:
+                self.timer.after(IDLE_SECONDS, self._sweep)
+
+    def _route(self, origin: str) -> Route:
+        proxy = select_proxy(origin, get_environ_proxies(origin))
+        return Route(
+            origin,
+            proxy and prepend_scheme_if_needed(proxy, "http"),
+            self._tls() if origin.startswith("https:") else None,
+            self.config.timeout,
+            int(self.config.max_body_mb * 2**20),
+        )
+
+    def _tls(self) -> ssl.SSLContext:
+        config, environment = self.config, os.environ.get
+        bundle = config.ca_bundle or environment("REQUESTS_CA_BUNDLE") or environment("CURL_CA_BUNDLE")
+        bundle = os.path.expanduser(bundle or DEFAULT_CA_BUNDLE_PATH)
+        if bundle not in self._contexts:
+            context = create_urllib3_context()
+            loading = f"the CA bundle {bundle}"
+            try:
+                context.load_verify_locations(**{"capath" if os.path.isdir(bundle) else "cafile": bundle})
+                if config.client_cert or config.client_key:
+                    loading = f"http.client_cert {config.client_cert} with its unencrypted key"
+                    context.load_cert_chain(config.client_cert or "", config.client_key, password="")
+            except OSError as error:
+                raise ConfigError(f"can't load {loading}: {error}") from None
+            self._contexts[bundle] = context
+        return self._contexts[bundle]

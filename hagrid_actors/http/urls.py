@@ -1,0 +1,72 @@
+"""URLs and query strings. Requests' own preparation re-quotes paths, repeats keys and costs more than a request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import date, time
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
+
+from hagrid_actors.model.errors import Fail
+
+_ABSOLUTE = re.compile(r"https?://[^/?#]*", re.IGNORECASE)
+_UNSAFE = re.compile(r"[^A-Za-z0-9\-._~!$&'()*+,;=:@/?%\[\]]+")
+
+
+def as_text(value: Any) -> str:
+    """A value as APIs expect it in a URL or a header."""
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def is_absolute(url: str) -> bool:
+    return _ABSOLUTE.match(url) is not None
+
+
+def split_origin(url: str) -> tuple[str, str]:
+    """The origin in its one spelling, and the rest as it goes on the wire."""
+    start = _ABSOLUTE.match(url)
+    if start is None:
+        raise Fail(f"{url!r} is not an http or https URL")
+    target = _UNSAFE.sub(lambda unsafe: quote(unsafe[0]), url[start.end() :].partition("#")[0])
+    return _origin(start[0]), target if target.startswith("/") else f"/{target}"
+
+
+@lru_cache(maxsize=4096)
+def _origin(start: str) -> str:
+    try:
+        parts = urlsplit(start)
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+    except ValueError:
+        host = ""
+    if not host or _UNSAFE.search(host):
+        raise Fail(f"{start!r} has no valid host and port")
+    suffix = "" if port in (None, {"http": 80, "https": 443}[parts.scheme]) else f":{port}"
+    return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{suffix}"
+
+
+def with_params(url: str, params: Any) -> str:
+    """Each key of `params` replaces that key in the URL. None leaves it out, and a list repeats it."""
+    if not params:
+        return url
+    if isinstance(params, str):
+        params = parse_qsl(params, keep_blank_values=True)
+    given = list(params.items() if isinstance(params, Mapping) else params)
+    base, _, query = url.partition("#")[0].partition("?")
+    keys = {key for key, _ in given}
+    parts = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in keys]
+    pairs = [
+        (key, as_text(value))
+        for key, values in given
+        for value in (values if isinstance(values, list | tuple) else (values,))
+        if value is not None
+    ]
+    if pairs:
+        parts.append(urlencode(pairs, quote_via=quote))
+    return f"{base}?{'&'.join(parts)}" if parts else base

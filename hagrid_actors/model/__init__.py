@@ -1,0 +1,1 @@
+"""What a connector is made of. Everything else imports this; it imports nothing else of ours."""

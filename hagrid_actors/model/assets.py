@@ -1,0 +1,151 @@
+"""How an asset is built: its setters, and its join."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import NoneType
+from typing import Any, Literal, TypeVar, get_type_hints
+
+from msgspec import Struct
+
+from hagrid_actors.model.beans import Asset, Bean, is_bean_type
+from hagrid_actors.model.errors import ConnectorError
+from hagrid_actors.model.paths import Keys, Path, alternatives, split
+
+A = TypeVar("A", bound=type[Asset])
+
+LEFT, RIGHT = 0, 1
+JoinType = Literal["inner", "left", "outer"]
+_MAY_BE_ABSENT = {"inner": (), "left": (RIGHT,), "outer": (LEFT, RIGHT)}
+
+
+class Join(Struct, frozen=True):
+    sides: tuple[type[Bean], type[Bean]]
+    paths: tuple[tuple[Keys, ...], tuple[Keys, ...]]
+    join_type: JoinType
+
+    def keeps_unmatched(self, side: int) -> bool:
+        return 1 - side in _MAY_BE_ABSENT[self.join_type]
+
+
+class Setter(Struct, frozen=True):
+    function: Callable[..., object]
+    sides: tuple[int, ...]
+    """Which source goes to each parameter."""
+
+
+class Recipe(Struct, frozen=True):
+    asset: type[Asset]
+    sources: tuple[type[Bean], ...]
+    setters: tuple[Setter, ...]
+    join: Join | None
+
+
+def fresh_join(
+    left: type[Bean], right: type[Bean], on: Mapping[Any, Path], join_type: JoinType = "inner"
+) -> Callable[[A], A]:
+    """Build an asset from the rows that SQL would give. `on` maps paths in `left` to paths in `right`."""
+
+    def declare(asset: A) -> A:
+        name = getattr(asset, "__name__", asset)
+        if not (isinstance(asset, type) and issubclass(asset, Asset)):
+            raise ConnectorError(f"@fresh_join is on {name}, which is not a subclass of Asset")
+        if not (is_bean_type(left) and is_bean_type(right)):
+            raise ConnectorError(f"{name}: left and right must be bean or asset types, not {left!r} and {right!r}")
+        if join_type not in _MAY_BE_ABSENT:
+            raise ConnectorError(f'{name}: join_type must be "inner", "left" or "outer", not {join_type!r}')
+        if not (isinstance(on, Mapping) and on):
+            raise ConnectorError(f'{name}: `on` must map left paths to right paths, as in on={{"user_id": "id"}}')
+        paths = (tuple(map(split, on)), tuple(map(split, on.values())))
+        asset._join = Join((left, right), paths, join_type)  # type: ignore[attr-defined]
+        return asset
+
+    return declare
+
+
+class _Parameter(Struct):
+    name: str
+    source: type[Bean]
+    optional: bool
+
+
+def read_recipe(asset: type[Asset]) -> Recipe | None:
+    """None for an asset with no setters, which a step must fetch."""
+    name = asset.__name__
+    join: Join | None = getattr(asset, "_join", None)
+    setters = {method: parameters for method in _methods(asset) if (parameters := _parameters(asset, method))}
+    if not setters:
+        if join:
+            example = join.sides[LEFT].__name__
+            raise ConnectorError(f"{name} has a join but no setter: add a method such as set_left(self, x: {example})")
+        return None
+    if hasattr(asset, "__post_init__"):
+        raise ConnectorError(f"{name} is built by setters, so __post_init__ would not run: use transform()")
+    if join:
+        bound = tuple(Setter(method, _sides(asset, method, each, join)) for method, each in setters.items())
+        return Recipe(asset, join.sides, bound, join)
+    sources = tuple(dict.fromkeys(parameter.source for each in setters.values() for parameter in each))
+    if len(sources) > 1 or any(len(each) > 1 for each in setters.values()):
+        names = " and ".join(source.__name__ for source in sources)
+        raise ConnectorError(f"{name} takes more than one source ({names}): add @fresh_join to say how they match")
+    return Recipe(asset, sources, tuple(Setter(method, (LEFT,)) for method in setters), None)
+
+
+def _methods(asset: type[Asset]) -> list[Callable[..., object]]:
+    """The public methods, in the order written, base classes first."""
+    members = {name: member for base in reversed(asset.__mro__) for name, member in vars(base).items()}
+    return [m for name, m in members.items() if inspect.isfunction(m) and name[0] != "_" and not hasattr(Asset, name)]
+
+
+def _parameters(asset: type[Asset], method: Callable[..., object]) -> list[_Parameter]:
+    where = f"{asset.__name__}.{method.__name__}"
+    join: Join | None = getattr(asset, "_join", None)
+    # A class that is local to a function can't be found from a string annotation; a join's sides can.
+    known = {kind.__name__: kind for kind in (asset, *(join.sides if join else ()))}
+    try:
+        hints = get_type_hints(method, localns=known | inspect.unwrap(method).__globals__)
+    except NameError as error:
+        raise ConnectorError(f"{where}: {error}; define or import that type at the top level of the module") from None
+    found: list[_Parameter] = []
+    others: list[inspect.Parameter] = []
+    for parameter in list(inspect.signature(method).parameters.values())[1:]:
+        options = alternatives(hints.get(parameter.name))
+        sources = [option for option in options if is_bean_type(option)]
+        if len(sources) > 1 or (sources and (others or parameter.kind > parameter.POSITIONAL_OR_KEYWORD)):
+            raise ConnectorError(f"{where}: each parameter of a setter must be positional, and name one bean type")
+        if sources:
+            found.append(_Parameter(parameter.name, sources[0], NoneType in options))
+        else:
+            others.append(parameter)
+    if found and any(parameter.default is parameter.empty for parameter in others):
+        raise ConnectorError(f"{where}: annotate {others[0].name!r} with a bean type, or start a helper's name with _")
+    return found
+
+
+def _sides(
+    asset: type[Asset], method: Callable[..., object], parameters: list[_Parameter], join: Join
+) -> tuple[int, ...]:
+    where = f"{asset.__name__}.{method.__name__}"
+    sides = []
+    for parameter in parameters:
+        if parameter.source not in join.sides:
+            raise ConnectorError(
+                f"{where} takes a {parameter.source.__name__}, which is neither side of the join; "
+                "chain a second join to add a third source"
+            )
+        if join.sides[LEFT] is not join.sides[RIGHT]:
+            sides.append(join.sides.index(parameter.source))
+        elif parameter.name in ("left", "right"):
+            sides.append(LEFT if parameter.name == "left" else RIGHT)
+        else:
+            raise ConnectorError(
+                f"{where}: in a self-join, name the parameter `left` or `right`, not {parameter.name!r}"
+            )
+    for side, parameter in zip(sides, parameters, strict=True):
+        if len(set(sides)) > 1 and side in _MAY_BE_ABSENT[join.join_type] and not parameter.optional:
+            raise ConnectorError(
+                f"{where}: {parameter.name!r} may be absent in a {join.join_type} join; "
+                f"annotate it `{parameter.source.__name__} | None`"
+            )
+    return tuple(sides)

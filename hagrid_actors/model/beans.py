@@ -1,0 +1,125 @@
+"""Beans, the typed records that steps fetch, and assets, the beans that get published."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Hashable, Iterable
+from itertools import repeat
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, dataclass_transform, overload
+
+from msgspec import Struct, StructMeta, field
+
+from hagrid_actors.model.errors import ConnectorError, UsageError
+
+if TYPE_CHECKING:
+    from hagrid_actors.model.context import SyncContext
+
+T = TypeVar("T")
+B = TypeVar("B", bound="Bean")
+
+INDEXED = "hagrid.FreshIndex"
+FreshIndex: TypeAlias = Annotated[T, INDEXED]
+"""Marks an asset's field, as in `status: FreshIndex[str]`, so that queries on it use a sorted index."""
+
+
+class Lineage:
+    """Where the records of one parent came from."""
+
+    __slots__ = ("parent", "sync")
+
+    def __init__(self, parent: Bean | None, sync: weakref.ref[SyncContext]) -> None:
+        self.parent = parent
+        # Weak, because the collector doesn't see most beans and could never free a cycle through them.
+        self.sync = sync
+
+
+class _HasLineage:
+    # A slot, not a field: it is neither encoded nor settable by input.
+    __slots__ = ("_lineage",)
+    _lineage: Lineage
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
+class _BeanMeta(StructMeta):
+    def __new__(mcls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
+        kind: Any = super().__new__(mcls, name, bases, namespace, **{"kw_only": True, **options})
+        for hidden in _RESERVED.intersection(kind.__struct_fields__):
+            raise ConnectorError(
+                f'{name}.{hidden} hides the hook of that name: declare it as `{hidden}_ = field(name="{hidden}")`'
+            )
+        return kind
+
+
+_RESERVED = frozenset({"transform", "map", "filter", "unique_identifier", "get_parent", "get_sync", "_lineage"})
+
+
+class Bean(Struct, _HasLineage, metaclass=_BeanMeta):
+    """A typed record. Its hooks run once, in the order below, on the thread that made it; then it is read-only."""
+
+    def transform(self) -> None:
+        """Change fields in place."""
+
+    def map(self) -> Iterable[Bean]:
+        """The records that take this one's place."""
+        return (self,)
+
+    def filter(self) -> bool:
+        """False drops this record and its children."""
+        return True
+
+    def unique_identifier(self) -> Hashable:
+        """Of the records of this type that share an identifier, the first wins. None is shared with nothing."""
+        return None
+
+    @overload
+    def get_parent(self, kind: None = None) -> Any: ...
+    @overload
+    def get_parent(self, kind: type[B]) -> B: ...
+    def get_parent(self, kind: type[Bean] | None = None) -> Any:
+        """The bean that this one was fetched for (None at the top), or the nearest ancestor of type `kind`."""
+        parent = parent_of(self)
+        if kind is None:
+            return parent
+        while parent is not None and not isinstance(parent, kind):
+            parent = parent_of(parent)
+        if parent is None:
+            raise LookupError(f"this {type(self).__name__} has no {kind.__name__} among its ancestors")
+        return parent
+
+    def get_sync(self) -> SyncContext:
+        """The sync that made this record, for as long as it runs or the host holds it."""
+        sync = self._lineage.sync() if hasattr(self, "_lineage") else None
+        if sync is None:
+            raise UsageError(f"this {type(self).__name__} belongs to no live sync")
+        return sync
+
+
+class Asset(Bean):
+    """A bean that gets published. A step fetches it, or its setters build it from other beans."""
+
+
+def parent_of(bean: Bean) -> Bean | None:
+    return bean._lineage.parent if hasattr(bean, "_lineage") else None
+
+
+# Unlike setattr, the slot's own setter doesn't hand the bean to the cyclic collector.
+set_lineage = vars(_HasLineage)["_lineage"].__set__
+
+
+def adopt(beans: Iterable[Bean], lineage: Lineage) -> None:
+    deque(map(set_lineage, beans, repeat(lineage)), maxlen=0)
+
+
+def is_bean_type(candidate: object) -> bool:
+    return isinstance(candidate, type) and issubclass(candidate, Bean)
+
+
+def describe(bean: Bean | None) -> str | None:
+    """A short label for messages, from the fields that usually identify a record."""
+    if bean is None:
+        return None
+    fields = bean.__struct_fields__
+    names = [name for name in ("id", "number", "key", "name") if name in fields] or fields[:1]
+    values = ", ".join(f"{name}={getattr(bean, name, None)!r:.80}" for name in names[:2])
+    return f"{type(bean).__name__}({values})"

@@ -1,0 +1,80 @@
+"""The settings: the keys of hagrid.yml, with their defaults and bounds."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=1e8)]
+
+
+class Section(Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class AuthSection(Section, tag_field="type"):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+
+class BearerConfig(AuthSection, tag="bearer"):
+    token: str
+
+
+AuthConfig = BearerConfig
+
+
+class ConnectorConfig(Section):
+    package: str | None = None
+    namespace: str = "default"
+    base_url: str | None = None
+    auth: AuthConfig | None = None
+    baggage: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"ConnectorConfig(package={self.package!r}, ...)"  # the URL and the baggage may hold secrets
+
+
+class SystemConfig(Section):
+    max_active_syncs: Count = 32
+
+
+class StepConfig(Section):
+    rate_limit: Count | None = None
+    duration: Seconds | None = None
+    concurrency: Count | None = None
+
+
+class TraverserConfig(Section):
+    max_workers: Count = 256
+    steps: dict[str, StepConfig] = {}
+
+
+class ProcessorConfig(Section):
+    number_of_parallel_processor: Annotated[int, Meta(ge=1, le=64)] = 2
+    poll_count: Count = 1000
+    """The most records in one message."""
+
+
+class HttpConfig(Section):
+    timeout: Seconds = 120
+    """For one whole attempt, from connecting to the body's last byte."""
+    max_attempts: Count = 6
+    backoff: Seconds = 0.25
+    """The longest wait before the first retry. It doubles with each attempt."""
+    max_wait: Seconds = 3900
+    """The most that one page waits because it was told to. An hourly quota fits."""
+    max_body_mb: Annotated[float, Meta(gt=0, le=1e6)] = 256
+    ca_bundle: str | None = None
+    client_cert: str | None = None
+    client_key: str | None = None
+
+
+class Config(Section):
+    connector: ConnectorConfig = field(default_factory=ConnectorConfig)
+    system: SystemConfig = field(default_factory=SystemConfig)
+    traverser: TraverserConfig = field(default_factory=TraverserConfig)
+    processor: ProcessorConfig = field(default_factory=ProcessorConfig)
+    http: HttpConfig = field(default_factory=HttpConfig)

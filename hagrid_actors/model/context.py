@@ -1,0 +1,40 @@
+"""What hooks see of their sync."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from hagrid_actors.model.analytics import Analytics
+    from hagrid_actors.model.config import ProcessorConfig
+    from hagrid_actors.model.report import SyncReport, SyncStatus
+    from hagrid_actors.model.steps import Step
+
+T = TypeVar("T")
+
+
+class TraverserControl(Protocol):
+    def set_step_rate_limit(self, step: type[Step], calls: int, seconds: float = 1) -> None: ...
+
+
+class SyncContext(Protocol):
+    """The part of `Sync` that never blocks, and so is safe inside a hook."""
+
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def baggage(self) -> Mapping[str, Any]: ...
+    @property
+    def status(self) -> SyncStatus: ...
+    @property
+    def report(self) -> SyncReport: ...
+    @property
+    def analytics(self) -> Analytics: ...
+    @property
+    def traverser_config(self) -> TraverserControl: ...
+    @property
+    def processor_config(self) -> ProcessorConfig: ...
+    def get_service(self, kind: type[T]) -> T: ...
+    def cancel(self) -> None: ...
+    def stop_traversal(self) -> None: ...

@@ -1,0 +1,111 @@
+"""Checks a connector's steps, and orders them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from msgspec import Struct, structs
+
+from hagrid_actors.model.beans import Bean, is_bean_type
+from hagrid_actors.model.errors import ConnectorError
+from hagrid_actors.model.fetcher import Fetcher
+from hagrid_actors.model.hooks import Hooks
+from hagrid_actors.model.steps import Ancestry, Hierarchy, ParentStep, Step, is_step_type
+
+Feeds = dict[type[Step], tuple[type[Bean], ...]]
+"""The steps that hand parents to a step, each with the bean types that it hands over."""
+
+
+class StepPlan(Struct, frozen=True):
+    step: type[Step]
+    hierarchy: Hierarchy
+    beans: tuple[type[Bean], ...]
+    feeds: Feeds
+    ancestry: Ancestry
+    hooks: Hooks
+    make_fetcher: Callable[[Any], Fetcher]
+
+    @property
+    def name(self) -> str:
+        return self.step.__name__
+
+
+def plan_steps(steps: Iterable[type[Step]]) -> tuple[dict[type[Step], StepPlan], set[type[Bean]]]:
+    """The steps that run, parents first; and every type that a step makes, ignored or not."""
+    beans = {step: _beans_of(step) for step in steps if step is not ParentStep}
+    require_distinct_names(beans, "steps")
+    feeds = {step: _feeds_of(step, beans) for step in beans}
+    plans: dict[type[Step], StepPlan] = {}
+    for step in in_order({step: set(feeds[step]) - {step} for step in beans}, "steps"):
+        if step is ParentStep:
+            continue
+        if set(feeds[step]) == {step}:
+            raise ConnectorError(f"{step.__name__} has only itself as a parent: add ParentStep or a step to start from")
+        live = {above: kinds for above, kinds in feeds[step].items() if above in plans or above in (ParentStep, step)}
+        if step._hierarchy.ignore or not set(live) - {step}:
+            continue
+        parents = {kind for kinds in live.values() for kind in kinds}
+        ancestors = parents.union(*(plans[above].ancestry.ancestors for above in live if above in plans))
+        ancestry = Ancestry(frozenset([*parents, None] if ParentStep in live else parents), frozenset(ancestors))
+        fetcher = step._compile(beans[step], ancestry)
+        plans[step] = StepPlan(step, step._hierarchy, beans[step], live, ancestry, Hooks(beans[step]), fetcher)
+    return plans, {kind for kinds in beans.values() for kind in kinds}
+
+
+def in_order(needs: dict[Any, Any], what: str) -> list[Any]:
+    try:
+        return list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        cycle = " -> ".join(kind.__name__ for kind in error.args[1])
+        raise ConnectorError(f"these {what} form a cycle: {cycle}; take one of them out of it") from None
+
+
+def require_distinct_names(kinds: Iterable[type], what: str) -> None:
+    seen: dict[str, type] = {}
+    for kind in kinds:
+        if seen.setdefault(kind.__name__, kind) is not kind:
+            raise ConnectorError(f"two {what} are named {kind.__name__}: rename one, since reports go by name")
+
+
+def require_resolvable(kind: type[Bean]) -> None:
+    try:
+        structs.fields(kind)
+    except NameError as error:
+        raise ConnectorError(f"{kind.__name__}: {error}; define or import it at the top level of the module") from None
+
+
+def _beans_of(step: type[Step]) -> tuple[type[Bean], ...]:
+    if not is_step_type(step):
+        raise ConnectorError(f"{step!r} is listed in steps, but is not a subclass of Step or HttpStep")
+    name = step.__name__
+    if "_hierarchy" not in vars(step):
+        raise ConnectorError(f"{name} has no place in the DAG: add @fresh_hierarchy(parent=...)")
+    try:
+        declared = step().bean
+    except Exception as error:
+        raise ConnectorError(
+            f"{name} must say what it makes, as in `bean = User`, without needing a parent or arguments ({error})"
+        ) from None
+    kinds = declared if isinstance(declared, tuple) else (declared,)
+    if not kinds or not all(map(is_bean_type, kinds)):
+        raise ConnectorError(f"{name}.bean must be a subclass of Bean, or a tuple of them, not {declared!r}")
+    for kind in kinds:
+        require_resolvable(kind)
+    return tuple(dict.fromkeys(kinds))
+
+
+def _feeds_of(step: type[Step], beans: dict[type[Step], tuple[type[Bean], ...]]) -> Feeds:
+    feeds: Feeds = {}
+    for parent in step._hierarchy.parents:
+        if parent is ParentStep:
+            feeds[ParentStep] = ()
+            continue
+        found = [(above, kind) for above, kinds in beans.items() for kind in kinds if parent in (above, kind)]
+        if not found:
+            problem = "is not among the connector's steps" if is_step_type(parent) else "no step makes"
+            raise ConnectorError(f"{step.__name__} has the parent {parent.__name__}, which {problem}: add that step")
+        for above, kind in found:
+            feeds[above] = tuple(dict.fromkeys((*feeds.get(above, ()), kind)))
+    return feeds

@@ -1,0 +1,78 @@
+"""Exceptions, grouped by who acts on them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from requests import Request
+
+    from hagrid_actors.model.report import SyncReport
+
+
+class HagridError(Exception):
+    """Base of every error that the host sees."""
+
+
+class ConnectorError(HagridError, ValueError):
+    """A connector is declared wrongly."""
+
+
+class ConfigError(HagridError, ValueError):
+    """A setting or an argument is wrong."""
+
+
+class QueryError(HagridError, ValueError, TypeError):
+    """A consumer was asked something that it cannot answer."""
+
+
+class UsageError(HagridError, RuntimeError):
+    """A call came at the wrong time, or from the wrong thread."""
+
+
+class SyncIncomplete(HagridError):
+    """A sync ended without all its records; `report` says what it has."""
+
+    def __init__(self, report: SyncReport) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return self.report.explain()
+
+
+class SyncFailed(SyncIncomplete):
+    """The sync ended FAILED."""
+
+
+class SyncCancelled(SyncIncomplete):
+    """The sync ended CANCELLED."""
+
+
+class Signal(Exception):
+    """Base of what a hook raises to steer its step."""
+
+
+class Fail(Signal):
+    """Give up on this parent. The other parents go on, and the sync ends FAILED."""
+
+
+class SkipParent(Signal):
+    """This parent has no records. After its first page that is untrue, so it is a failure."""
+
+
+class Retry(Signal):
+    """Make the call again, or make `request` in its place.
+
+    Without `after`, the step backs off and uses one of `http.max_attempts`. With `after` it waits that many seconds,
+    which count towards `http.max_wait` instead.
+    """
+
+    def __init__(
+        self, reason: str = "a hook asked for a retry", *, after: float | None = None, request: Request | None = None
+    ) -> None:
+        super().__init__(reason)
+        if after is not None and not after >= 0:
+            raise ValueError(f"Retry(after={after!r}) needs a number of seconds, 0 or more")
+        self.after = after
+        self.request = request

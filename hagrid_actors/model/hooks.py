@@ -1,0 +1,103 @@
+"""Runs the hooks of beans and assets."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Iterable, Sequence
+
+from msgspec import Struct
+
+from hagrid_actors.model.beans import Bean, describe, set_lineage
+from hagrid_actors.model.errors import Fail
+from hagrid_actors.model.guard import Problem, explain
+
+
+class Refined(Struct):
+    """What is left of some records after their hooks."""
+
+    records: list[Bean] = []
+    identifiers: list[Hashable] = []
+    """One for each record, or none at all if no type in play has a `unique_identifier`."""
+    filtered: int = 0
+    problems: list[Problem] = []
+
+
+def overrides(kind: type[Bean], hook: str) -> bool:
+    return getattr(kind, hook) is not getattr(Bean, hook)
+
+
+class Hooks:
+    """The hooks of the types that one step or asset makes, looked up once."""
+
+    def __init__(self, kinds: Sequence[type[Bean]]) -> None:
+        self._kinds = frozenset(kinds)
+        self._mapped = {kind for kind in kinds if overrides(kind, "map")}
+        self.identified = any(overrides(kind, "unique_identifier") for kind in kinds)
+        self.idle = not (
+            self._mapped
+            or self.identified
+            or any(overrides(k, hook) for k in kinds for hook in ("transform", "filter"))
+        )
+
+    def run(self, records: list[Bean]) -> Refined:
+        """A hook that raises costs only its own record."""
+        if self.idle:
+            return Refined(records)
+        refined = Refined()
+        for record in records:
+            self._refine(record, refined, is_new=True)
+        return refined
+
+    def _refine(self, record: Bean, refined: Refined, is_new: bool) -> None:
+        hook = "transform"
+        try:
+            if is_new:
+                record.transform()
+                if type(record) in self._mapped:
+                    hook = "map"
+                    for piece in self._pieces(record):
+                        # A piece of the same type has had its transform and map, as part of the whole.
+                        self._refine(piece, refined, is_new=type(piece) is not type(record))
+                    return
+            hook = "filter"
+            keep = record.filter()
+            if not keep:
+                if keep is None:
+                    raise Fail("filter() returned None: return True to keep the record, or False to drop it")
+                refined.filtered += 1
+                return
+            if self.identified:
+                hook = "unique_identifier"
+                identifier = record.unique_identifier()
+                hash(identifier)
+                refined.identifiers.append(identifier)
+            refined.records.append(record)
+        except BaseException as error:
+            refined.problems.append(explain(error, f"{type(record).__name__}.{hook}", on=describe(record)))
+
+    def _pieces(self, record: Bean) -> list[Bean]:
+        pieces = list(record.map())
+        for piece in pieces:
+            if type(piece) not in self._kinds:
+                declared = ", ".join(sorted(kind.__name__ for kind in self._kinds))
+                raise Fail(f"map() gave a {type(piece).__name__}, but only {declared} is declared here")
+            set_lineage(piece, record._lineage)
+        return pieces
+
+
+class Identifiers:
+    """The identifiers of one type that a sync has seen. Shared by all the actors that make that type."""
+
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+        self._lock = threading.Lock()
+
+    def claim(self, identifiers: Iterable[Hashable]) -> list[bool]:
+        """For each identifier, whether it is the first."""
+        firsts = []
+        seen = self._seen
+        with self._lock:
+            for identifier in identifiers:
+                firsts.append(identifier is None or identifier not in seen)
+                seen.add(identifier)
+        return firsts

@@ -1,0 +1,115 @@
+"""Join keys: which can be equal, and how to put any of them in a sorted container."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+from hagrid_actors.model.assets import LEFT, RIGHT, Join
+from hagrid_actors.model.beans import Bean, parent_of
+from hagrid_actors.model.errors import ConnectorError, Fail
+from hagrid_actors.model.paths import Keys, field_types, getter, type_name
+
+_FAMILIES: tuple[Any, ...] = ((int, float, Decimal), str, (bytes, bytearray), datetime, date, time, timedelta, UUID)
+_SCALAR = len(_FAMILIES)
+
+
+def family(kind: Any) -> object:
+    """Values of one family can be ordered, and values of two are never equal. None for a type that isn't scalar."""
+    if isinstance(kind, type):
+        for rank, members in enumerate(_FAMILIES):
+            if issubclass(kind, members):
+                return rank
+        if issubclass(kind, Enum):
+            return kind
+    return None
+
+
+def _ranked(value: Any) -> tuple[Any, ...] | None:
+    """A form that sorts against any other, and is equal exactly when the values are. None matches nothing."""
+    if value is None or value != value:
+        return None
+    rank = family(type(value))
+    if isinstance(rank, int):
+        if isinstance(value, datetime | time):
+            return (rank, value.utcoffset() is None, value)
+        return (rank, value)
+    if rank is None:
+        raise Fail(f"a {type(value).__name__} can't be a join key: {value!r:.80}")
+    return (_SCALAR, id(rank), value.name)
+
+
+class KeyReader:
+    """Reads one side's keys, in a form that is safe in a SortedDict."""
+
+    def __init__(self, readers: list[Callable[[Any], Any]], plain: list[type | None]) -> None:
+        self._readers = readers
+        self._plain = plain
+
+    def read(self, records: Sequence[Bean]) -> list[Any]:
+        """Raises if any key is unusable."""
+        columns = [
+            self._column(list(map(r, records)), plain) for r, plain in zip(self._readers, self._plain, strict=True)
+        ]
+        if len(columns) == 1:
+            return columns[0]
+        return [None if None in key else key for key in zip(*columns, strict=True)]
+
+    @staticmethod
+    def _column(values: list[Any], plain: type | None) -> list[Any]:
+        if plain is None:
+            return list(map(_ranked, values))
+        # A hook may have put anything in the field, and a key that silently never matches loses rows.
+        for kind in set(map(type, values)) - {plain, NoneType}:
+            if family(kind) != family(plain):
+                raise Fail(f"the join key is declared {plain.__name__} but holds a {kind.__name__}")
+            values = [value if value == value else None for value in values]
+        return values
+
+
+def key_readers(
+    name: str, join: Join, parents_of: Callable[[type[Bean]], Iterable[type[Bean] | None]]
+) -> tuple[KeyReader, KeyReader]:
+    """Check the keys of the join on asset `name`."""
+    readers: tuple[list[Callable[[Any], Any]], ...] = ([], [])
+    plain: list[type | None] = []
+    for paths in zip(*join.paths, strict=True):
+        kinds, labels = [], []
+        for side, keys in enumerate(paths):
+            labels.append(f"{join.sides[side].__name__}.{'.'.join(keys)}")
+            try:
+                reader, found = _resolve([join.sides[side]], keys, parents_of)
+            except LookupError as error:
+                raise ConnectorError(f"{name} joins on {labels[side]}, but {error}") from None
+            for kind in found:
+                if kind not in (Any, object) and family(kind) is None:
+                    raise ConnectorError(f"{name} joins on {labels[side]}, a {type_name(kind)}: use a scalar field")
+            readers[side].append(reader)
+            kinds.append(set(found))
+        both = kinds[LEFT] | kinds[RIGHT]
+        if not (both & {Any, object} or set(map(family, kinds[LEFT])) & set(map(family, kinds[RIGHT]))):
+            left, right = (f"{labels[s]} ({' | '.join(map(type_name, kinds[s]))})" for s in (LEFT, RIGHT))
+            raise ConnectorError(f"{name} joins {left} to {right}, which can never be equal: declare both as one type")
+        plain.append(both.pop() if both in ({int}, {str}) else None)
+    return KeyReader(readers[LEFT], plain), KeyReader(readers[RIGHT], plain)
+
+
+def _resolve(
+    owners: list[type[Bean]], keys: Keys, parents_of: Callable[[type[Bean]], Iterable[type[Bean] | None]]
+) -> tuple[Callable[[Any], Any], list[Any]]:
+    if keys[0] != "parent" or len(keys) == 1 or any(map(_has_parent_field, owners)):
+        return getter(keys), field_types(owners, keys)
+    parents = [parent for owner in owners for parent in parents_of(owner) if parent is not None]
+    if not parents:
+        raise LookupError(f"{owners[0].__name__} is fetched under ParentStep, and so has no parent")
+    read, kinds = _resolve(parents, keys[1:], parents_of)
+    return (lambda bean: None if (parent := parent_of(bean)) is None else read(parent)), kinds
+
+
+def _has_parent_field(owner: Any) -> bool:
+    return owner is Any or "parent" in owner.__struct_fields__

@@ -1,0 +1,95 @@
+"""Where a sync's actors write its counts, failures and skips."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from copy import copy
+
+from hagrid_actors.model.analytics import Analytics
+from hagrid_actors.model.connector import Plan
+from hagrid_actors.model.guard import Problem
+from hagrid_actors.model.report import MAX_LISTED, AssetCounts, Incident, StepCounts, SyncReport, SyncStatus
+from hagrid_actors.model.secrets import Secrets
+
+_LONGEST_TEXT = 4000
+
+
+class _Incidents:
+    def __init__(self) -> None:
+        self.listed: list[Incident] = []
+        self.counts: Counter[str] = Counter()
+
+
+class Ledger:
+    """A step's counts are written by its DagNode alone. The methods are safe from any thread."""
+
+    def __init__(self, namespace: str, plan: Plan) -> None:
+        self.namespace = namespace
+        self.steps = {step: StepCounts() for step in plan.steps}
+        self.assets = {asset: AssetCounts() for asset in plan.published}
+        self.secrets = Secrets()
+        self.analytics = Analytics(namespace, lambda problem: self.fail("callback", problem, announce=False))
+        self.lock = threading.Lock()
+        self._failures = _Incidents()
+        self._skips = _Incidents()
+
+    @property
+    def has_failures(self) -> bool:
+        return bool(self._failures.counts)
+
+    def fail(
+        self,
+        step: str,
+        problem: Problem,
+        parent: str | None = None,
+        url: str | None = None,
+        status: int | None = None,
+        announce: bool = True,
+    ) -> None:
+        """`announce` runs the host's callbacks, on this thread."""
+        if (incident := self._note(self._failures, step, problem, parent, url, status)) and announce:
+            self.analytics.event("failure", incident=incident)
+
+    def skip(self, step: str, problem: Problem, parent: str | None, url: str | None, status: int | None) -> None:
+        if incident := self._note(self._skips, step, problem, parent, url, status):
+            self.analytics.event("skip", incident=incident)
+
+    def _note(
+        self,
+        incidents: _Incidents,
+        step: str,
+        problem: Problem,
+        parent: str | None,
+        url: str | None,
+        status: int | None,
+    ) -> Incident | None:
+        def clean(text: str | None) -> str | None:
+            return text and self.secrets.scrub(text)[:_LONGEST_TEXT]
+
+        incident = None
+        if incidents.counts[step] < MAX_LISTED:
+            cause, trace = clean(problem.cause) or "no reason given", clean(problem.traceback)
+            incident = Incident(
+                step=step, cause=cause, parent=clean(parent), url=clean(url), status=status, traceback=trace
+            )
+        with self.lock:
+            incidents.counts[step] += 1
+            if incident is None or incidents.counts[step] > MAX_LISTED:
+                return None
+            incidents.listed.append(incident)
+        return incident
+
+    def report(self, status: SyncStatus, seconds: float) -> SyncReport:
+        with self.lock:
+            return SyncReport(
+                namespace=self.namespace,
+                status=status,
+                seconds=seconds,
+                steps={step.__name__: copy(counts) for step, counts in self.steps.items()},
+                assets={asset.__name__: copy(counts) for asset, counts in self.assets.items()},
+                failures=self._failures.listed.copy(),
+                failure_count=self._failures.counts.total(),
+                skips=self._skips.listed.copy(),
+                skip_count=self._skips.counts.total(),
+            )

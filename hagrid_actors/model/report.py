@@ -1,0 +1,107 @@
+"""What a sync says about itself."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+MAX_LISTED = 100
+"""Failures, and skips, listed for each step or asset. All of them are counted."""
+
+
+class SyncStatus(IntEnum):
+    RUNNING = 0
+    SUCCESSFUL = 1
+    FAILED = -1
+    CANCELLED = -2
+    PENDING = 2
+
+    @property
+    def ended(self) -> bool:
+        return self not in (SyncStatus.RUNNING, SyncStatus.PENDING)
+
+
+class Incident(Struct, frozen=True, kw_only=True):
+    """One failure or skip. Its text holds no secret and no control character."""
+
+    step: str
+    """The step, or else the asset, actor or callback."""
+    cause: str
+    parent: str | None = None
+    url: str | None = None
+    status: int | None = None
+    traceback: str | None = None
+    """Set when user code raised."""
+
+    def __str__(self) -> str:
+        parent = f" for {self.parent}" if self.parent else ""
+        url = f" at {self.url}" if self.url else ""
+        return f"{self.step}{parent}{url}: {self.cause}"
+
+
+class StepCounts(Struct, kw_only=True):
+    parents: int = 0
+    """Parents received so far."""
+    finished: int = 0
+    """Parents dealt with, including those declined, skipped and failed."""
+    declined: int = 0
+    """Parents for which `should_proceed` was false."""
+    skipped: int = 0
+    failed: int = 0
+    requests: int = 0
+    """Calls made, retries and redirects included."""
+    retries: int = 0
+    pages: int = 0
+    records: int = 0
+    """Beans passed on, after `map`, `filter` and `unique_identifier`."""
+    filtered: int = 0
+    merged: int = 0
+    """Beans dropped because an earlier one had their identifier."""
+    bad_records: int = 0
+    done: bool = False
+
+    @property
+    def all_skipped(self) -> bool:
+        """Every parent that was asked for was skipped, which usually means a wrong path."""
+        return self.done and self.skipped > 0 and self.skipped == self.finished - self.declined
+
+
+class AssetCounts(Struct, kw_only=True):
+    published: int = 0
+    """Final assets."""
+    partial: int = 0
+    """Partial assets that are still waiting for their other side."""
+    filtered: int = 0
+    merged: int = 0
+    failed: int = 0
+
+
+class SyncReport(Struct, frozen=True, kw_only=True):
+    """A snapshot of a sync. `steps` and `assets` are keyed by class name, and steps follow their parents."""
+
+    namespace: str
+    status: SyncStatus
+    seconds: float
+    steps: dict[str, StepCounts]
+    assets: dict[str, AssetCounts]
+    failures: list[Incident]
+    failure_count: int
+    skips: list[Incident]
+    skip_count: int
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is within the connector's rules, yet probably a mistake."""
+        return [
+            f"{name}: all {counts.skipped} parents were skipped; check its path and skip_statuses"
+            for name, counts in self.steps.items()
+            if counts.all_skipped
+        ]
+
+    def explain(self, most: int = 5) -> str:
+        """The status and the first failures, as text."""
+        lines = [f"sync {self.namespace!r} is {self.status.name}", *map(str, self.failures[:most])]
+        if self.failure_count > most:
+            lines.append(f"and {self.failure_count - most} more failures")
+        return "\n  ".join(lines + self.warnings)

@@ -1,0 +1,117 @@
+"""Makes assets from their sources."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+from msgspec import NODEFAULT, structs
+
+from hagrid_actors.model.assets import LEFT, RIGHT, Setter
+from hagrid_actors.model.beans import Bean, describe, set_lineage
+from hagrid_actors.model.connector import AssetPlan
+from hagrid_actors.model.guard import Problem, explain
+from hagrid_actors.model.hooks import Refined
+
+Made = Bean | Refined
+"""What one row gave: usually just its asset; else what its hooks left, or why there is nothing."""
+
+_lineage_of = attrgetter("_lineage")
+
+
+class Builder:
+    """Runs one asset type's setters and hooks, a batch at a time. An asset takes the ancestors of its first source."""
+
+    def __init__(self, plan: AssetPlan) -> None:
+        recipe = plan.recipe
+        fields = structs.fields(recipe.asset)
+        self._asset = recipe.asset
+        self._hooks = plan.hooks
+        self._defaults = [(field.name, field.default) for field in fields if field.default is not NODEFAULT]
+        self._factories = [(f.name, f.default_factory) for f in fields if f.default_factory is not NODEFAULT]
+        self._required = [field.name for field in fields if field.required]
+        self._read_required = attrgetter(*self._required or ["__class__"])
+        self._setters: dict[tuple[int, ...], list[Setter]] = {
+            present: [setter for setter in recipe.setters if set(setter.sides) & set(present)]
+            for present in ((LEFT,), (RIGHT,), (LEFT, RIGHT))
+        }
+
+    def make(self, lefts: list[Any] | None, rights: list[Any] | None) -> list[Made]:
+        """One result for each row. A side that is None is absent in all of them."""
+        sources = lefts if lefts is not None else rights
+        assert sources is not None
+        columns = (lefts or [None] * len(sources), rights or [None] * len(sources))
+        present = tuple(side for side, column in enumerate((lefts, rights)) if column is not None)
+        assets: list[Any] = self._blanks(sources)
+        failures: dict[int, Problem] = {}
+        for setter in self._setters[present]:
+            self._apply(setter, assets, columns, sources, failures)
+        if self._hooks.idle and not failures and self._all_filled(assets):
+            return assets
+        return [
+            Refined(problems=[failures[row]]) if row in failures else self._refine(asset, sources[row])
+            for row, asset in enumerate(assets)
+        ]
+
+    def _blanks(self, sources: list[Bean]) -> list[Bean]:
+        assets: list[Bean] = list(map(self._asset.__new__, repeat(self._asset, len(sources))))
+        deque(map(set_lineage, assets, map(_lineage_of, sources)), maxlen=0)
+        for name, value in self._defaults:
+            deque(map(setattr, assets, repeat(name), repeat(value)), maxlen=0)
+        for name, factory in self._factories:
+            for asset in assets:
+                setattr(asset, name, factory())
+        return assets
+
+    def _apply(
+        self,
+        setter: Setter,
+        assets: list[Bean],
+        columns: tuple[list[Any], list[Any]],
+        sources: list[Bean],
+        failures: dict[int, Problem],
+    ) -> None:
+        function, arguments = setter.function, [columns[side] for side in setter.sides]
+        rows = enumerate(zip(assets, *arguments, strict=True))
+        row = 0
+        while True:  # after a row that raised, go on with the next
+            try:
+                for row, values in rows:  # noqa: B007
+                    function(*values)
+                return
+            except BaseException as error:
+                culprit = f"{self._asset.__name__}.{function.__name__}"
+                failures.setdefault(row, explain(error, culprit, on=describe(sources[row])))
+
+    def _all_filled(self, assets: list[Bean]) -> bool:
+        try:
+            deque(map(self._read_required, assets), maxlen=0)
+        except AttributeError:
+            return False
+        return True
+
+    def _refine(self, asset: Bean, source: Bean) -> Made:
+        refined = self._hooks.run([asset])
+        if not self._all_filled([asset]):
+            unfilled = ", ".join(name for name in self._required if not hasattr(asset, name))
+            cause = f"no setter filled {self._asset.__name__}.{unfilled} for {describe(source)}"
+            return Refined(problems=[Problem(f"{cause}: set it, or give it a default")])
+        return refined
+
+
+def gather(results: list[Made]) -> Refined:
+    """Many rows' results as one."""
+    if Refined not in set(map(type, results)):
+        return Refined(results)  # type: ignore[arg-type]
+    total = Refined()
+    for result in results:
+        if isinstance(result, Refined):
+            total.records += result.records
+            total.identifiers += result.identifiers
+            total.filtered += result.filtered
+            total.problems += result.problems
+        else:
+            total.records.append(result)
+    return total

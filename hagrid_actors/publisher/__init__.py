@@ -1,0 +1,1 @@
+"""Holds the finished assets and answers the host."""

@@ -1,0 +1,145 @@
+"""How the host reads a sync's assets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from hagrid_actors.model.beans import Asset
+from hagrid_actors.model.errors import QueryError, SyncCancelled, SyncFailed, UsageError
+from hagrid_actors.model.paths import type_name
+from hagrid_actors.model.report import SyncReport, SyncStatus
+from hagrid_actors.publisher.expressions import Expression
+from hagrid_actors.publisher.results import ADDED, REMOVED, Change, Results, Table
+from hagrid_actors.runtime.messages import Emitted
+from hagrid_actors.runtime.threads import refuse_on_own_thread
+
+A = TypeVar("A", bound=Asset)
+T = TypeVar("T")
+
+
+class Token(Struct, frozen=True):
+    """A place in the sequence of final assets."""
+
+    start: int = 0
+    count: int = 100
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.start, int) and isinstance(self.count, int) and self.start >= 0 and self.count >= 1):
+            raise QueryError(f"a Token needs a start of 0 or more and a count of 1 or more, not {self!r}")
+
+
+class Page(Struct, Generic[A], frozen=True):
+    assets: list[A]
+    next_token: Token
+    done: bool
+    """The sync has succeeded, and nothing follows these assets."""
+
+
+def checked(report: SyncReport) -> SyncReport:
+    if report.status is SyncStatus.SUCCESSFUL:
+        return report
+    raise (SyncCancelled if report.status is SyncStatus.CANCELLED else SyncFailed)(report)
+
+
+def wait_for_end(results: Results, call: str, timeout: float | None = None) -> SyncReport:
+    if results.report is None:
+        refuse_on_own_thread(call)
+        if not results.started:
+            raise UsageError(f"{call} would wait for ever: call start() on the sync first")
+        results.wait(timeout=timeout)
+    if results.report is None:
+        raise TimeoutError(f"the sync is still running after {timeout} s")
+    return results.report
+
+
+class Stream(Generic[T]):
+    """An iterator over a sync's emissions, from the first. It ends with the sync, and raises as `wait` does."""
+
+    def __init__(self, results: Results, table: Table, unpack: Callable[[Emitted], Iterable[T]]) -> None:
+        self._items = chain.from_iterable(map(unpack, _follow(results, table)))
+
+    def __iter__(self) -> Iterator[T]:
+        return self._items
+
+    def __next__(self) -> T:
+        return next(self._items)
+
+
+def _follow(results: Results, table: Table) -> Iterator[Emitted]:
+    seen = 0
+    while True:
+        report = results.report  # read first: what was added before the end must not be missed
+        if seen < len(table.log):
+            yield table.log[seen]
+            seen += 1
+        elif report is not None:
+            checked(report)
+            return
+        else:
+            refuse_on_own_thread("reading a stream")
+            results.wait(table, seen)
+
+
+class Consumer:
+    """Safe from any thread, and for any number of readers. The assets are shared, so treat them as read-only."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+
+    def get_assets(self, asset: type[A], where: Expression | None = None, so_far: bool = False) -> list[A]:
+        """Wait for the end, raise as `wait` does, and return the final assets.
+
+        With `so_far`, return what is there now, partials included, however the sync is going.
+        """
+        table = self._table(asset)
+        query = table.compile(where)
+        if not so_far:
+            checked(wait_for_end(self._results, "get_assets()"))
+        with self._results.lock:
+            size, partials = len(table.final), list(table.partials.values())
+        found = table.select(query, size)
+        found += query.scan(partials) if query and partials else partials
+        return found
+
+    def stream(self, asset: type[A], where: Expression | None = None) -> Stream[A]:
+        """Final assets, as they come."""
+        table = self._table(asset)
+        query = table.compile(where)
+        return Stream(self._results, table, lambda emitted: query.scan(emitted.final) if query else emitted.final)
+
+    def page(self, asset: type[A], token: Token | None = None) -> Page[A]:
+        """The next part of what `stream` gives, without blocking. After a bad end, it raises in place of done."""
+        token = token or Token()
+        final = self._table(asset).final
+        report = self._results.report
+        assets = final[token.start : token.start + token.count]
+        end = token.start + len(assets)
+        if report is not None and not assets:
+            checked(report)
+        done = report is not None and report.status is SyncStatus.SUCCESSFUL and end >= len(final)
+        return Page(assets, Token(end, token.count), done)
+
+    def changes(self, asset: type[A]) -> Stream[Change[A]]:
+        """Every emission, partials too. Replayed, they give the final list."""
+        return Stream(self._results, self._table(asset), _changes)
+
+    def _table(self, asset: type[Asset]) -> Table:
+        tables = self._results.tables
+        if self._results.closed:
+            raise UsageError("this sync is closed, and its assets are freed: read them before close()")
+        if asset not in tables:
+            published = ", ".join(kind.__name__ for kind in tables) or "nothing"
+            raise QueryError(f"{type_name(asset)} is not an Asset that this sync publishes; it publishes {published}")
+        return tables[asset]
+
+
+def _changes(emitted: Emitted) -> Iterable[Change[Any]]:
+    return chain(
+        map(Change, repeat(REMOVED), emitted.retracted, repeat(True)),
+        map(Change, repeat(ADDED), emitted.partial, repeat(True)),
+        map(Change, repeat(ADDED), emitted.final, repeat(False)),
+    )

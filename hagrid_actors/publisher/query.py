@@ -1,0 +1,202 @@
+"""Checks an expression against an asset type, and answers it by index or by scan."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, time
+from enum import Enum
+from functools import cached_property
+from itertools import compress, repeat
+from typing import Annotated, Any, get_args, get_origin
+
+from msgspec import Struct, structs
+
+from hagrid_actors.model.beans import INDEXED, Asset
+from hagrid_actors.model.errors import QueryError
+from hagrid_actors.model.keys import family
+from hagrid_actors.model.paths import Keys, Path, field_types, getter, split, type_name
+from hagrid_actors.publisher.expressions import Comparison, Expression, Junction, Negation
+from hagrid_actors.publisher.index import Index, shelf_of
+
+_RANGES = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+IndexFor = Callable[[Keys], Index | None]
+
+
+class Query(ABC):
+    @abstractmethod
+    def mask(self, assets: Sequence[Any]) -> Iterable[bool]:
+        """For each asset, whether it passes."""
+
+    def candidates(self, index_for: IndexFor, most: int) -> Sequence[int] | None:
+        """Positions among which all that pass are found; None if no index narrows them to `most`."""
+        return None
+
+    def scan(self, assets: Sequence[Any]) -> list[Any]:
+        return list(compress(assets, self.mask(assets)))
+
+
+class _Test(Query):
+    def __init__(self, field: Field, comparison: Comparison) -> None:
+        self._field = field
+        self._operator = comparison.operator
+        self._value = comparison.value
+        self._values: Sequence[Any] = self._value if self._operator == "is_in" else (self._value,)
+        for value in self._values:
+            field.check(value, ordered=self._operator in _RANGES)
+
+    def mask(self, assets: Sequence[Any]) -> Iterable[bool]:
+        found, wanted = map(self._field.read, assets), self._value
+        if self._operator == "==":
+            return map(operator.eq, found, repeat(wanted))
+        if self._operator == "is_in":
+            return map(self._members.__contains__, found)
+        if self._operator == "starts_with":
+            return [isinstance(value, str) and value.startswith(wanted) for value in found]
+        compare = _RANGES[self._operator]
+        try:
+            return [value is not None and compare(value, wanted) for value in found]
+        except (TypeError, ArithmeticError):  # in a field of mixed types, those of another type are in no range
+            shelf = shelf_of(wanted)
+            values = list(map(self._field.read, assets))
+            if isinstance(wanted, datetime | time) and shelf not in map(shelf_of, values):
+                raise QueryError(
+                    f"{self._field.name} can't be compared with {wanted!r}: only one has a time zone"
+                ) from None
+            return [shelf is not None and shelf_of(value) == shelf and compare(value, wanted) for value in values]
+
+    @cached_property
+    def _members(self) -> Any:
+        values = [value for value in self._values if value == value]
+        scalar = all(family(kind) is not None for kind in self._field.kinds)
+        return frozenset(values) if scalar else values
+
+    def candidates(self, index_for: IndexFor, most: int) -> Sequence[int] | None:
+        index = index_for(self._field.keys)
+        if index is None:
+            return None
+        with index.lock:
+            positions = index.unordered.copy() if len(index.unordered) <= most else None
+            for value in self._values:
+                if positions is None or (found := self._look_up(index, value, most - len(positions))) is None:
+                    return None
+                positions += found
+            return positions
+
+    def _look_up(self, index: Index, value: Any, most: int) -> Sequence[int] | None:
+        sign = self._operator
+        if value is None:
+            return index.nulls if len(index.nulls) <= most else None
+        if not index.has_shelf_for(value):
+            return None if sign in _RANGES else ()
+        if sign == "starts_with":
+            stem = value.rstrip(chr(sys.maxunicode))
+            return index.between(value, stem[:-1] + chr(ord(stem[-1]) + 1) if stem else None, (True, False), most)
+        low, high = (None if sign[0] == "<" else value), (None if sign[0] == ">" else value)
+        return index.between(low, high, (sign != ">", sign != "<"), most)
+
+
+class _Not(Query):
+    def __init__(self, inner: Query) -> None:
+        self._inner = inner
+
+    def mask(self, assets: Sequence[Any]) -> Iterable[bool]:
+        return map(operator.not_, self._inner.mask(assets))
+
+
+class _All(Query):
+    def __init__(self, parts: list[Query]) -> None:
+        self._parts = parts
+
+    def mask(self, assets: Sequence[Any]) -> Iterable[bool]:
+        return map(all, zip(*(part.mask(assets) for part in self._parts), strict=True))
+
+    def scan(self, assets: Sequence[Any]) -> list[Any]:
+        for part in self._parts:
+            assets = part.scan(assets)
+        return list(assets)
+
+    def candidates(self, index_for: IndexFor, most: int) -> Sequence[int] | None:
+        # Try small first, so that a broad part costs nothing beside a narrow one.
+        for bound in (most // 4096, most // 64, most):
+            for part in self._parts:
+                if (positions := part.candidates(index_for, bound)) is not None:
+                    return positions
+        return None
+
+
+class _Any(Query):
+    def __init__(self, parts: list[Query]) -> None:
+        self._parts = parts
+
+    def mask(self, assets: Sequence[Any]) -> Iterable[bool]:
+        return map(any, zip(*(part.mask(assets) for part in self._parts), strict=True))
+
+    def candidates(self, index_for: IndexFor, most: int) -> Sequence[int] | None:
+        positions: list[int] = []
+        for part in self._parts:
+            if (found := part.candidates(index_for, most - len(positions))) is None:
+                return None
+            positions += found
+        return positions
+
+
+class Field:
+    """A path in an asset type."""
+
+    def __init__(self, asset: type[Asset], path: Path) -> None:
+        self.keys = split(path)
+        if self.keys[0] == "$":
+            if asset.__name__ not in self.keys[1:-1]:
+                raise QueryError(f"{path} names no field of {asset.__name__}")
+            self.keys = self.keys[self.keys.index(asset.__name__) + 1 :]
+        self.name = ".".join((asset.__name__, *self.keys))
+        self.read = getter(self.keys)
+        try:
+            self.kinds = field_types([asset], self.keys)
+        except LookupError as error:
+            raise QueryError(str(error)) from None
+
+    def check(self, value: Any, ordered: bool) -> None:
+        if isinstance(value, Expression):
+            raise QueryError('put each test in brackets: (attr("a") == 1) & (attr("b") == 2)')
+        if ordered and (value is None or (isinstance(value, Enum) and shelf_of(value) is None)):
+            raise QueryError(f"{self.name} can't be ordered against {value!r}: use ==, is_in or is_null")
+        if value is not None and not any(_may_equal(kind, value) for kind in self.kinds):
+            expected = " | ".join(map(type_name, self.kinds))
+            raise QueryError(
+                f"{self.name} is {expected}, so it can't be compared with {type(value).__name__} {value!r:.80}"
+            )
+
+
+def _may_equal(kind: Any, value: Any) -> bool:
+    if family(kind) is not None:
+        return family(kind) == family(type(value))
+    container = get_origin(kind) or kind
+    return kind is Any or not isinstance(container, type) or issubclass(type(value), container)
+
+
+def compile_query(expression: Expression, field_at: Callable[[Path], Field]) -> Query:
+    if isinstance(expression, Comparison):
+        return _Test(field_at(expression.path), expression)
+    if isinstance(expression, Negation):
+        return _Not(compile_query(expression.inner, field_at))
+    if isinstance(expression, Junction):
+        return (_All if expression.all_of else _Any)([compile_query(part, field_at) for part in expression.parts])
+    raise QueryError(f'where= takes an expression such as attr("status") == "open", not a {type(expression).__name__}')
+
+
+def indexed_paths(owner: type[Struct], above: tuple[type, ...] = ()) -> list[Keys]:
+    """The FreshIndex fields of a type, and of the structs nested in it."""
+    paths: list[Keys] = []
+    for field in structs.fields(owner):
+        options = (field.type, *get_args(field.type))
+        if any(get_origin(option) is Annotated and INDEXED in get_args(option)[1:] for option in options):
+            paths.append((field.name,))
+        kinds = field_types([owner], (field.name,))
+        if len(kinds) == 1 and isinstance(kinds[0], type) and issubclass(kinds[0], Struct) and kinds[0] not in above:
+            paths += [(field.name, *keys) for keys in indexed_paths(kinds[0], (*above, owner))]
+    return paths

@@ -1,0 +1,1 @@
+"""What all the actors stand on: their base class, messages, credits and timer."""

@@ -1,0 +1,86 @@
+"""Sends finished records on: to the processor that owns their join key, and to the Publisher."""
+
+from __future__ import annotations
+
+from itertools import cycle
+from typing import Any
+
+from hagrid_actors.model.beans import Asset, Bean, describe
+from hagrid_actors.model.connector import AssetPlan
+from hagrid_actors.model.guard import explain
+from hagrid_actors.runtime.actor import Ref, tell
+from hagrid_actors.runtime.messages import Done, Emitted, Rows
+from hagrid_actors.runtime.run import Run
+
+
+class Router:
+    """One sender's outlet for one type."""
+
+    def __init__(self, run: Run, kind: type[Bean]) -> None:
+        self._run = run
+        self._kind = kind
+        self._asset = kind if issubclass(kind, Asset) and kind in run.plan.published else None
+        self._uses = [
+            (plan, side)
+            for plan in run.plan.built.values()
+            for side, source in enumerate(plan.recipe.sources)
+            if source is kind
+        ]
+        self._turns = cycle(range(run.processor_count))
+        self._whole = True
+
+    def send(self, records: list[Bean]) -> None:
+        """One batch of final records."""
+        if self._asset:
+            self.publish(Emitted(self._asset, final=records))
+        self.feed(records)
+
+    def publish(self, emitted: Emitted) -> None:
+        self._run.backlog.spend(len(emitted))
+        tell(self._run.publisher, emitted)
+
+    def feed(self, records: list[Bean]) -> None:
+        processors = self._run.processors
+        for plan, side in self._uses:
+            asset = plan.recipe.asset
+            if not plan.keys:
+                self._tell(processors[next(self._turns)], Rows(asset, side, records, []))
+                continue
+            usable, keys = self._keyed(plan, side, records)
+            if len(processors) == 1:
+                self._tell(processors[0], Rows(asset, side, usable, keys))
+                continue
+            shares = [Rows(asset, side, [], []) for _ in processors]
+            count = len(shares)
+            for record, key in zip(usable, keys, strict=True):
+                share = shares[hash(key) % count]
+                share.records.append(record)
+                share.keys.append(key)
+            for processor, share in zip(processors, shares, strict=True):
+                self._tell(processor, share)
+
+    def done(self, whole: bool) -> None:
+        message = Done(self._kind, whole and self._whole)
+        for processor in self._run.processors if self._uses else ():
+            tell(processor, message)
+        if self._asset:
+            tell(self._run.publisher, message)
+
+    def _tell(self, processor: Ref, rows: Rows) -> None:
+        if rows.records:
+            self._run.backlog.spend(len(rows.records))
+            tell(processor, rows)
+
+    def _keyed(self, plan: AssetPlan, side: int, records: list[Bean]) -> tuple[list[Bean], list[Any]]:
+        try:
+            return records, plan.keys[side].read(records)
+        except Exception as error:
+            if len(records) > 1:  # one bad key must cost only its own record
+                singles = [self._keyed(plan, side, [record]) for record in records]
+                return [record for usable, _ in singles for record in usable], [k for _, keys in singles for k in keys]
+            self._whole = False
+            ledger, asset = self._run.ledger, plan.recipe.asset
+            with ledger.lock:
+                ledger.assets[asset].failed += 1
+            ledger.fail(asset.__name__, explain(error, "reading the join key", on=describe(records[0])))
+            return [], []

@@ -1,0 +1,79 @@
+"""What the actors of one sync share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.config import ProcessorConfig
+from hagrid_actors.model.connector import Plan
+from hagrid_actors.model.guard import Problem
+from hagrid_actors.model.hooks import Identifiers
+from hagrid_actors.model.ledger import Ledger
+from hagrid_actors.runtime.actor import Actor, Ref, tell
+from hagrid_actors.runtime.credit import Credit
+from hagrid_actors.runtime.messages import Halt
+from hagrid_actors.runtime.threads import Threads
+from hagrid_actors.runtime.timer import Timer
+
+_BACKLOG_BATCHES = 16
+
+
+class Run:
+    """The plan, the addresses and the stop flags. A stop is a flag because a message would queue behind the backlog."""
+
+    supervisor: Ref
+    publisher: Ref
+
+    def __init__(self, plan: Plan, ledger: Ledger, config: ProcessorConfig, threads: Threads, timer: Timer) -> None:
+        self.plan = plan
+        self.ledger = ledger
+        self.threads = threads
+        self.timer = timer
+        self.batch_size = config.poll_count
+        self.processor_count = config.number_of_parallel_processor if plan.built else 0
+        self.processors: list[Ref] = []
+        self.backlog = Credit(_BACKLOG_BATCHES * self.batch_size)
+        """Records on their way through the processors and the Publisher."""
+        makes = {kind for step in plan.steps.values() for kind in step.beans}
+        self.identifiers = {kind: Identifiers() for kind in (*makes, *plan.built)}
+        self.fetching = True
+        self.halted = False
+        self.broken = False
+        """Halted by a failure, not by the host."""
+
+    def senders(self) -> dict[type[Bean], int]:
+        """How many Done messages end each type."""
+        counts: dict[type[Bean], int] = defaultdict(int, dict.fromkeys(self.plan.built, self.processor_count))
+        for step in self.plan.steps.values():
+            for kind in step.beans:
+                counts[kind] += 1
+        return counts
+
+    def halt(self) -> None:
+        self.fetching = False
+        self.halted = True
+        tell(self.supervisor, Halt())
+
+    def abort(self, culprit: str, problem: Problem) -> None:
+        """Fail the whole sync now."""
+        if not self.halted:
+            self.ledger.fail(culprit, problem, announce=False)
+            self.broken = True
+            self.halt()
+
+
+class SyncActor(Actor):
+    """An actor that belongs to one sync, and fails it by dying."""
+
+    def __init__(self, run: Run, name: str | None = None) -> None:
+        super().__init__(run.threads)
+        self.run = run
+        self.name = name or type(self).__name__
+
+    def on_death(self, problem: Problem) -> None:
+        self.run.abort(self.name, problem)
+
+    def tell_self(self, message: Any) -> None:
+        tell(self.actor_ref, message)

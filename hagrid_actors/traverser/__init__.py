@@ -1,0 +1,1 @@
+"""Walks the DAG of steps, as fast as rate limits and the stages below allow."""

@@ -1,0 +1,163 @@
+"""Rate limits that hold at the server.
+
+A permit comes back one duration after its attempt *ends*. The server saw that attempt before then, and sees the
+permit's next attempt after, so no delay on the way can squeeze two uses of a permit into one window.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+
+from ratelimit import RateLimitException, limits
+
+from hagrid_actors.model.steps import RateLimit
+
+_GATES_IN_A_WINDOW = 1000
+
+
+class _Gate:
+    """Permits on their way back. ratelimit's window is fixed, so it is exact only for one call, spent at the start."""
+
+    __slots__ = ("_limiter", "_pass", "first_return", "permits")
+
+    def __init__(self, seconds: float, permits: int, first_return: float) -> None:
+        self.permits = permits
+        self.first_return = first_return
+        self._limiter = limits(calls=1, period=seconds)
+        self._pass = self._limiter(lambda: None)
+        self._pass()
+
+    def remaining(self) -> float:
+        """Seconds until it opens. It says 0 only once."""
+        try:
+            self._pass()
+        except RateLimitException as refusal:
+            return float(refusal.period_remaining)
+        return 0
+
+    def set_period(self, seconds: float) -> None:
+        self._limiter.period = seconds
+
+
+class Budget:
+    """The permits of one limit, or of none: an unlimited budget can still be paused. Its namespace's lock guards it."""
+
+    def __init__(self) -> None:
+        self.limit: RateLimit | None = None
+        self.in_flight = 0
+        self.paused_until = 0.0
+        self.quiet_at = 0.0
+        """When every permit is back."""
+        self.waiting: dict[Callable[[], None], None] = {}
+        self._gates: deque[_Gate] = deque()
+        self._cooling = 0
+
+    def delay(self, now: float) -> float:
+        """Seconds until a permit is free: 0 if one is, infinite if they are all in flight."""
+        if now < self.paused_until:
+            return self.paused_until - now
+        while self.limit and self.in_flight + self._cooling >= self.limit.calls:
+            if not self._gates:
+                return math.inf
+            if remaining := self._open_oldest():
+                return remaining
+        return 0
+
+    def spend(self, limit: RateLimit, now: float) -> bool:
+        """Start one permit's way back. Returns whether those who wait could not have known when that would be."""
+        gates = self._gates
+        is_news = not gates
+        if gates and now - gates[-1].first_return < limit.seconds / _GATES_IN_A_WINDOW:
+            gates[-1] = _Gate(limit.seconds, gates[-1].permits + 1, gates[-1].first_return)
+        else:
+            gates.append(_Gate(limit.seconds, 1, now))
+        self._cooling += 1
+        self.quiet_at = now + limit.seconds
+        if len(gates) > _GATES_IN_A_WINDOW + 1:
+            self._open_oldest()
+        return is_news
+
+    def set_limit(self, limit: RateLimit | None) -> None:
+        self.limit = limit
+        if limit and self._gates:
+            self.quiet_at = self._gates[-1].first_return + limit.seconds * 1.01
+            for gate in self._gates:
+                gate.set_period(limit.seconds)
+
+    def _open_oldest(self) -> float:
+        remaining = self._gates[0].remaining()
+        if not remaining:
+            self._cooling -= self._gates.popleft().permits
+        return remaining
+
+
+class Budgets:
+    """All the budgets of one namespace, under one lock, so that a call takes all its permits or none."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._budgets: dict[Hashable, Budget] = {}
+
+    def get(self, key: Hashable) -> Budget:
+        with self.lock:
+            return self._budgets.setdefault(key, Budget())
+
+    def quiet_in(self) -> float:
+        """Seconds until forgetting these budgets could no longer break a limit."""
+        now = time.monotonic()
+        with self.lock:
+            ends = (now + 1 if b.in_flight else max(b.quiet_at, b.paused_until) for b in self._budgets.values())
+            return max(ends, default=now) - now
+
+
+class Permits:
+    """One step's claim on its own budget and on its sync's. Safe from any thread."""
+
+    def __init__(self, budgets: Budgets, own: Budget, common: Budget) -> None:
+        self._lock = budgets.lock
+        self._own = own
+        self._common = common
+        self._both = (own, common)
+
+    @property
+    def limited(self) -> bool:
+        return bool(self._own.limit or self._common.limit)
+
+    def take(self, wake: Callable[[], None]) -> float:
+        """0 if taken. Otherwise the seconds to wait; `wake` is called if that may have changed."""
+        now = time.monotonic()
+        with self._lock:
+            for budget in self._both:
+                if delay := budget.delay(now):
+                    budget.waiting[wake] = None
+                    return delay
+            self._own.in_flight += 1
+            self._common.in_flight += 1
+        return 0
+
+    def give_back(self, spent: bool) -> None:
+        with self._lock:
+            for budget in self._both:
+                budget.in_flight -= 1
+                if budget.limit and (not spent or budget.spend(budget.limit, time.monotonic())):
+                    _wake_all(budget)
+
+    def set_limit(self, limit: RateLimit | None) -> None:
+        with self._lock:
+            self._own.set_limit(limit)
+            _wake_all(self._own)
+
+    def forget(self, wake: Callable[[], None]) -> None:
+        with self._lock:
+            for budget in self._both:
+                budget.waiting.pop(wake, None)
+
+
+def _wake_all(budget: Budget) -> None:
+    for wake in budget.waiting:
+        wake()
+    budget.waiting.clear()

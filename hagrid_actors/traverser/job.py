@@ -1,0 +1,176 @@
+"""One step's work for one parent."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from hagrid_actors.model.beans import Bean, Lineage, adopt
+from hagrid_actors.model.context import SyncContext
+from hagrid_actors.model.dag import StepPlan
+from hagrid_actors.model.errors import Fail, Retry, SkipParent
+from hagrid_actors.model.fetcher import Fetcher, FollowUp
+from hagrid_actors.model.guard import Problem, explain
+from hagrid_actors.model.hooks import Refined
+from hagrid_actors.model.steps import Step
+from hagrid_actors.traverser.budgets import Permits
+from hagrid_actors.traverser.retries import Patience, RetryPolicy
+
+if TYPE_CHECKING:
+    from hagrid_actors.traverser.pool import PerItem
+
+
+class Outcome(Struct):
+    """From a PerItem to the DagNode: what one turn of a job brought."""
+
+    job: Job
+    called: bool = False
+    page: Refined | None = None
+    failure: Problem | None = None
+    skip: Problem | None = None
+    retry: Problem | None = None
+    delay: float = 0
+    declined: bool = False
+    complete: bool = False
+    """The parent has no more records."""
+    url: str | None = None
+    status: int | None = None
+
+
+class StepScope(Struct):
+    """What the jobs of one step share."""
+
+    plan: StepPlan
+    sync: weakref.ref[SyncContext]
+    permits: Permits
+    retries: RetryPolicy
+    is_fetching: Callable[[], bool]
+    deliver: Callable[[Outcome], None]
+
+
+class Job:
+    """It passes between its DagNode and the pool, and only one of them touches it at a time."""
+
+    __slots__ = (
+        "_fetcher", "_lineage", "_pages", "_patience", "_scope", "_step", "closed", "has_permit", "home", "parent",
+    )  # fmt: skip
+
+    def __init__(self, scope: StepScope, parent: Bean | None) -> None:
+        self.parent = parent
+        self.has_permit = False
+        self.closed = False
+        self.home: PerItem | None = None
+        """The worker whose thread this job keeps."""
+        self._scope = scope
+        self._lineage = Lineage(parent, scope.sync)
+        self._step: Step | None = None
+        self._fetcher: Fetcher | None = None
+        self._pages = 0
+        self._patience: Patience | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._step is not None
+
+    @property
+    def keeps_thread(self) -> bool:
+        return self._fetcher is not None and self._fetcher.keeps_thread
+
+    def deliver(self, outcome: Outcome) -> None:
+        self._scope.deliver(outcome)
+
+    def take_turn(self) -> Outcome:
+        """Open if need be, fetch one page if there is a permit, and close if that was the end. Never raises."""
+        outcome = Outcome(self)
+        try:
+            goes_on = self._scope.is_fetching() and self._advance(outcome)
+        finally:
+            self.return_permit(outcome.called)
+        if not goes_on:
+            self._close(outcome)
+        return outcome
+
+    def return_permit(self, spent: bool) -> None:
+        if self.has_permit:
+            self.has_permit = False
+            self._scope.permits.give_back(spent)
+
+    def _advance(self, outcome: Outcome) -> bool:
+        hook: str | None = "should_proceed"
+        try:
+            if self._fetcher is None:
+                step = self._step or self._instantiate()
+                if not step.should_proceed():
+                    outcome.declined = outcome.complete = True
+                    return False
+                hook = "setup"
+                step.setup()
+                self._fetcher = self._scope.plan.make_fetcher(step)
+            hook = None
+            return not self.has_permit or self._fetch(self._fetcher, outcome)
+        except FollowUp:
+            return True
+        except BaseException as error:
+            return self._recover(error, hook or (self._fetcher.hook if self._fetcher else ""), outcome)
+
+    def _instantiate(self) -> Step:
+        step = self._scope.plan.step()
+        step.parent = self.parent
+        step.sync = self._scope.sync()  # type: ignore[assignment]  # the system holds a sync while it runs
+        self._step = step
+        return step
+
+    def _fetch(self, fetcher: Fetcher, outcome: Outcome) -> bool:
+        try:
+            fetched = fetcher.fetch_page()
+        finally:
+            outcome.called, outcome.url, outcome.status = fetcher.called, fetcher.url, fetcher.status
+            self.return_permit(fetcher.called)
+        self._patience = None
+        if (beans := fetched.beans) is not None:
+            plan = self._scope.plan
+            for stranger in set(map(type, beans)).difference(plan.beans):
+                raise Fail(f"the step gave a {stranger.__name__}, which is not among the types in {plan.name}.bean")
+            self._pages += 1
+            adopt(beans, self._lineage)
+            outcome.page = plan.hooks.run(beans)
+            outcome.page.problems += fetched.bad_records
+        outcome.failure = fetched.failure
+        outcome.complete = fetched.last and not fetched.failure
+        return not fetched.last
+
+    def _recover(self, error: BaseException, hook: str, outcome: Outcome) -> bool:
+        problem = explain(error) if isinstance(error, Retry | SkipParent | Fail) else self._blame(error, hook)
+        if isinstance(error, Retry):
+            self._patience = self._patience or Patience(self._scope.retries)
+            try:
+                outcome.delay = self._patience.delay_for(error)
+            except Fail as exhausted:
+                outcome.failure = explain(exhausted)
+                return False
+            outcome.retry = problem
+            return True
+        if not isinstance(error, SkipParent):
+            outcome.failure = problem
+        elif self._pages:
+            outcome.failure = Problem(f"skipped after page {self._pages}, so records may be missing: {problem.cause}")
+        else:
+            outcome.skip = problem
+            outcome.complete = True
+        return False
+
+    def _blame(self, error: BaseException, hook: str) -> Problem:
+        return explain(error, f"{self._scope.plan.name}.{hook}")
+
+    def _close(self, outcome: Outcome) -> None:
+        for closable in (self._fetcher, self._step):
+            try:
+                if closable is not None:
+                    closable.close()
+            except BaseException as error:
+                outcome.failure = outcome.failure or self._blame(error, "close")
+        self._step = self._fetcher = None
+        self.closed = True

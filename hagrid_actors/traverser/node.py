@@ -1,0 +1,49 @@
+"""The actor of one step."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from hagrid_actors.runtime.actor import tell, unexpected
+from hagrid_actors.runtime.credit import Credit
+from hagrid_actors.runtime.messages import Finished, Parents, ParentsDone, Start, Wake
+from hagrid_actors.runtime.run import Run, SyncActor
+from hagrid_actors.traverser.outbox import Child
+from hagrid_actors.traverser.pool import Pool, Share
+from hagrid_actors.traverser.walk import NodeSetup, Walk
+
+
+class DagNode(SyncActor):
+    """Decides which page of its step is fetched when, and passes the beans on. It does no I/O.
+
+    ParentStep's node has no setup: it hands each top step its one, empty, parent.
+    """
+
+    def __init__(
+        self, run: Run, children: list[Child], setup: NodeSetup | None, queue: Credit, pool: Pool, share: Share
+    ) -> None:
+        super().__init__(run, setup.plan.name if setup else "ParentStep")
+        self._children = children
+        self._walk = setup and Walk(run, setup, children, queue, partial(pool.submit, share), self.actor_ref)
+
+    def handle(self, message: Any) -> None:
+        if self.run.halted:
+            return
+        if self._walk:
+            self._walk.receive(message)
+            self._walk.advance()
+        elif isinstance(message, Start):
+            self.run.ledger.analytics.event("sync_started")
+            for child in self._children:
+                child.queue.spend(1)
+                tell(child.node, Parents([None]))
+                tell(child.node, ParentsDone(whole=True))
+            tell(self.run.supervisor, Finished())
+        elif not isinstance(message, Wake):
+            raise unexpected(message)
+
+    def on_stop(self) -> None:
+        if self._walk:
+            self._walk.let_go()
+        super().on_stop()

@@ -1,0 +1,127 @@
+"""The actor that runs one sync."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from hagrid_actors.model.guard import Problem
+from hagrid_actors.model.report import SyncStatus
+from hagrid_actors.model.steps import ParentStep, Step
+from hagrid_actors.runtime.actor import Dismiss, Ref, tell, unexpected
+from hagrid_actors.runtime.credit import Credit
+from hagrid_actors.runtime.messages import Finished, Halt, Start, Wake
+from hagrid_actors.runtime.run import Run, SyncActor
+from hagrid_actors.runtime.timer import Alarm
+from hagrid_actors.traverser.node import DagNode
+from hagrid_actors.traverser.outbox import Child
+from hagrid_actors.traverser.pool import Pool, Share
+from hagrid_actors.traverser.walk import NodeSetup
+
+GRACE = 0.4
+"""How long a halted sync waits for `close` hooks before it ends without them."""
+
+
+class Owner(Protocol):
+    """What a DagTraversal needs of the layer above. It calls these on its own thread."""
+
+    def start_stages(self, started: list[Ref]) -> None:
+        """Start the Publisher and the processors, and list each at once, in case the next can't be started."""
+
+    def interrupt(self) -> None:
+        """Break off the calls in flight."""
+
+    def conclude(self, status: SyncStatus) -> None: ...
+
+
+class StopFetching(Struct):
+    pass
+
+
+class _Settled(Struct):
+    """After a halt: every job is closed, or the grace is over."""
+
+
+class DagTraversal(SyncActor):
+    """Starts the sync's other actors, counts them out, and decides the status."""
+
+    def __init__(self, run: Run, owner: Owner, pool: Pool, setups: list[NodeSetup]) -> None:
+        super().__init__(run)
+        self._owner = owner
+        self._pool = pool
+        self._setups = setups
+        self._share = Share(run.abort)
+        self._stages: list[Ref] = []
+        self._nodes: list[Ref] = []
+        self._unfinished = 0
+        self._grace: Alarm | None = None
+        self._concluded = False
+        run.supervisor = self.actor_ref
+
+    def handle(self, message: Any) -> None:
+        if self._concluded:
+            return
+        if isinstance(message, Start):
+            self._start_actors()
+        elif isinstance(message, Finished):
+            self._unfinished -= 1
+            if not self._unfinished and not self.run.halted:
+                self._conclude()
+        elif isinstance(message, StopFetching):
+            self._owner.interrupt()
+            for node in self._nodes:
+                tell(node, Wake())
+        elif isinstance(message, Halt):
+            self._halt(partial(tell, self.actor_ref, _Settled()))
+        elif isinstance(message, _Settled):
+            self._conclude()
+        else:
+            raise unexpected(message)
+
+    def on_death(self, problem: Problem) -> None:
+        if not self._concluded:
+            super().on_death(problem)
+            self._halt(lambda: None)
+            self._conclude()
+
+    def _start_actors(self) -> None:
+        run = self.run
+        if run.halted:
+            return
+        self._owner.start_stages(self._stages)
+        children: dict[type[Step], list[Child]] = defaultdict(list)
+        for setup in reversed(self._setups):
+            step = setup.plan.step
+            queue = Credit(2 * max(run.batch_size, 4 * setup.concurrency))
+            node = DagNode.start(run, children[step], setup, queue, self._pool, self._share)
+            self._nodes.append(node)
+            for above, takes in setup.plan.feeds.items():
+                if above is not step:
+                    children[above].append(Child(node, takes, queue))
+        root = DagNode.start(run, children[ParentStep], None, Credit(1), self._pool, self._share)
+        self._nodes.append(root)
+        self._unfinished = len(self._stages) + len(self._nodes)
+        for actor in (*self._stages, root):
+            tell(actor, Start())
+
+    def _halt(self, on_settled: Callable[[], None]) -> None:
+        if self._grace is None:
+            self._grace = self.run.timer.after(GRACE, on_settled)
+            self._owner.interrupt()
+            self._pool.close(self._share, on_settled)
+
+    def _conclude(self) -> None:
+        run = self.run
+        self._concluded = True
+        run.timer.cancel(self._grace)
+        self._pool.write_off(self._share)
+        for actor in (*self._nodes, *self._stages, self.actor_ref):
+            tell(actor, Dismiss)
+        if not (run.fetching or run.broken):
+            self._owner.conclude(SyncStatus.CANCELLED)
+        else:
+            self._owner.conclude(SyncStatus.FAILED if run.ledger.has_failures else SyncStatus.SUCCESSFUL)

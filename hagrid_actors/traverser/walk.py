@@ -1,0 +1,224 @@
+"""The state of one step in one sync: its parents, its jobs, and what they wait for."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+
+from hagrid_actors.model.beans import Bean, describe, parent_of
+from hagrid_actors.model.context import SyncContext
+from hagrid_actors.model.dag import StepPlan
+from hagrid_actors.model.guard import Problem
+from hagrid_actors.model.steps import Step
+from hagrid_actors.runtime.actor import Ref, tell, unexpected
+from hagrid_actors.runtime.credit import Credit
+from hagrid_actors.runtime.messages import Finished, Parents, ParentsDone, Wake
+from hagrid_actors.runtime.run import Run
+from hagrid_actors.runtime.timer import Alarm
+from hagrid_actors.traverser.budgets import Permits
+from hagrid_actors.traverser.job import Job, Outcome, StepScope
+from hagrid_actors.traverser.outbox import Child, Outbox
+from hagrid_actors.traverser.retries import RetryPolicy
+
+_LINGER = 0.01
+"""The longest that a batch waits to fill."""
+_LONGEST_LOOP = 64
+_OPEN_FOR_EACH_CALL = 4
+"""Parents that wait for a retry leave their turn to others, up to this multiple of `concurrency`."""
+
+
+class NodeSetup(Struct, frozen=True):
+    plan: StepPlan
+    concurrency: int
+    permits: Permits
+    retries: RetryPolicy
+    sync: weakref.ref[SyncContext]
+
+
+class Walk:
+    """Used by one DagNode, whose address is `node`."""
+
+    def __init__(
+        self, run: Run, setup: NodeSetup, children: list[Child], queue: Credit, submit: Callable[[Job], None], node: Ref
+    ) -> None:
+        plan = setup.plan
+        self._run = run
+        self._name = plan.name
+        self._counts = run.ledger.steps[plan.step]
+        self._concurrency = setup.concurrency
+        self._most_open = setup.concurrency * _OPEN_FOR_EACH_CALL
+        self._permits = setup.permits
+        self._submit = submit
+        self._wake = partial(tell, node, Wake())
+        self._scope = StepScope(
+            plan, setup.sync, setup.permits, setup.retries, lambda: run.fetching, partial(tell, node)
+        )
+        self._outbox = Outbox(run, plan.beans, children)
+        self._queue = queue
+        self._credits = [run.backlog, *(child.queue for child in children)]
+        self._recurses_on = plan.feeds.get(plan.step, ())
+        self._may_decline = plan.step.should_proceed is not Step.should_proceed
+
+        self._senders = len(set(plan.feeds) - {plan.step})
+        self._parents: deque[Bean | None] = deque()
+        self._ready: deque[Job] = deque()
+        self._delayed: list[tuple[float, int, Job]] = []
+        self._open = 0
+        self._in_flight = 0
+        self._whole = True
+        self._flushed_at = 0.0
+        self._alarm: Alarm | None = None
+
+    def receive(self, message: object) -> None:
+        if isinstance(message, Outcome):
+            self._take_outcome(message)
+        elif isinstance(message, Parents):
+            self._counts.parents += len(message.beans)
+            self._parents += message.beans
+        elif isinstance(message, ParentsDone):
+            self._senders -= 1
+            self._whole &= message.whole
+        elif not isinstance(message, Wake):
+            raise unexpected(message)
+
+    def advance(self) -> None:
+        """Hand out every page that can go now, and arrange to be woken for the rest."""
+        if self._counts.done:
+            return
+        now = time.monotonic()
+        wake_at = self._hand_out(now) if self._run.fetching else self._wind_down()
+        if not (self._senders or self._open or self._parents):
+            self._finish()
+            return
+        if self._outbox.size:
+            if self._outbox.size >= self._run.batch_size or not self._in_flight or now >= self._flushed_at + _LINGER:
+                self._flush(now)
+            else:
+                wake_at = min(wake_at, self._flushed_at + _LINGER)
+        if wake_at < math.inf and (self._alarm is None or not now < self._alarm[0] <= wake_at):
+            self._run.timer.cancel(self._alarm)
+            self._alarm = self._run.timer.at(wake_at, self._wake)
+
+    def let_go(self) -> None:
+        self._run.timer.cancel(self._alarm)
+        self._permits.forget(self._wake)
+
+    def _hand_out(self, now: float) -> float:
+        """Returns when to look again, if no message comes first."""
+        delayed = self._delayed
+        while delayed and delayed[0][0] <= now:
+            self._ready.append(heapq.heappop(delayed)[2])
+        wake_at = delayed[0][0] if delayed else math.inf
+        while self._in_flight < self._concurrency and (self._ready or (self._parents and self._open < self._most_open)):
+            for credit in self._credits:
+                if not credit.available(self._wake):
+                    return wake_at
+            delay = self._permits.take(self._wake)
+            if self._ready and not delay:
+                job = self._ready.popleft()
+            elif not delay or (self._may_decline and self._parents and self._open < self._concurrency):
+                # Without a permit it only opens: a parent that declines must not wait for one.
+                job = Job(self._scope, self._parents.popleft())
+                self._queue.refund(1)
+                self._open += 1
+            else:
+                return min(wake_at, now + delay)
+            job.has_permit = not delay
+            self._in_flight += 1
+            self._submit(job)
+        return wake_at
+
+    def _wind_down(self) -> float:
+        """After stop_traversal: drop the parents that haven't begun, and let those that have close."""
+        jobs = [*self._ready, *(job for _, _, job in self._delayed)]
+        if self._parents:
+            self._whole = False
+        for waiting in (self._parents, self._ready, self._delayed):
+            waiting.clear()
+        self._in_flight += len(jobs)
+        for job in jobs:
+            self._submit(job)
+        return math.inf
+
+    def _take_outcome(self, outcome: Outcome) -> None:
+        job, counts = outcome.job, self._counts
+        self._in_flight -= 1
+        counts.requests += outcome.called
+        if page := outcome.page:
+            kept = self._outbox.add(page)
+            counts.pages += 1
+            counts.records += len(kept)
+            counts.filtered += page.filtered
+            counts.merged += len(page.records) - len(kept)
+            for problem in page.problems:
+                counts.bad_records += 1
+                self._fail(problem, outcome)
+            if self._recurses_on:
+                self._descend(kept, outcome)
+            if self._outbox.size >= self._run.batch_size:
+                self._flush(time.monotonic())
+        if job.closed:
+            self._open -= 1
+            counts.finished += 1
+            counts.declined += outcome.declined
+            self._whole &= outcome.complete
+            if outcome.skip:
+                counts.skipped += 1
+                self._run.ledger.skip(self._name, outcome.skip, describe(job.parent), outcome.url, outcome.status)
+            if outcome.failure:
+                counts.failed += 1
+                self._fail(outcome.failure, outcome)
+        elif outcome.retry:
+            counts.retries += 1
+            heapq.heappush(self._delayed, (time.monotonic() + outcome.delay, counts.retries, job))
+            cause = self._run.ledger.secrets.scrub(outcome.retry.cause)
+            self._run.ledger.analytics.event("retry", step=self._name, cause=cause, seconds=outcome.delay)
+        else:
+            self._ready.append(job)
+
+    def _descend(self, beans: list[Bean], outcome: Outcome) -> None:
+        """Take this step's own beans as parents, depth first, which keeps the queue short."""
+        parents = []
+        for bean in beans:
+            if type(bean) not in self._recurses_on:
+                continue
+            if _is_own_ancestor(bean):
+                cause = f"{describe(bean)} is its own ancestor: give it a unique_identifier() to visit it once"
+                self._fail(Problem(cause), outcome)
+            else:
+                parents.append(bean)
+        self._counts.parents += len(parents)
+        self._queue.spend(len(parents))
+        self._parents.extendleft(reversed(parents))
+
+    def _fail(self, problem: Problem, outcome: Outcome) -> None:
+        self._whole = False
+        self._run.ledger.fail(self._name, problem, describe(outcome.job.parent), outcome.url, outcome.status)
+
+    def _flush(self, now: float) -> None:
+        self._flushed_at = now
+        self._outbox.flush()
+
+    def _finish(self) -> None:
+        self._counts.done = True
+        self.let_go()
+        self._outbox.done(self._whole)
+        self._run.ledger.analytics.event("step_finished", step=self._name)
+        tell(self._run.supervisor, Finished())
+
+
+def _is_own_ancestor(bean: Bean) -> bool:
+    """Looks only a bounded way up, so that a deep tree stays cheap."""
+    ancestor = parent_of(bean)
+    for _ in range(_LONGEST_LOOP):
+        if ancestor is None or ancestor == bean:
+            break
+        ancestor = parent_of(ancestor)
+    return ancestor == bean
