@@ -1,0 +1,22 @@
+"""The databases, tables and rows of a Datasette server. `base_url` is its home page, with any prefix.
+
+`connector` fetches everything, as untyped `Row`s. To join tables, give each a bean and a `TableRows` step:
+
+    class Plant(Bean):
+        id: int
+        genus_id: int | None
+
+    @fresh_hierarchy(parent=ParentStep)
+    class Plants(TableRows):
+        bean, database, table = Plant, "garden", "plants"
+
+Datasette's JSON loses two things: an infinite float comes as None, and a blob that is valid UTF-8 comes as text.
+"""
+
+from connectors.datasette.assets import Blob, Database, Row, Table
+from connectors.datasette.steps import Databases, Rows, TableRows, Tables
+from hagrid_actors import Connector
+
+connector = Connector(steps=[Databases, Tables, Rows])
+
+__all__ = ["Blob", "Database", "Databases", "Row", "Rows", "Table", "TableRows", "Tables", "connector"]

@@ -1,0 +1,37 @@
+"""What a Datasette server holds."""
+
+from __future__ import annotations
+
+from hagrid_actors import Asset, Bean, FreshIndex, field
+
+
+class Database(Asset):
+    name: str
+    route: str
+    """Its name in URLs, which is `name` unless a plugin changed it."""
+    size: int | None = None
+
+
+class Table(Asset):
+    """A table or a view. Datasette lists no columns for a view."""
+
+    database: str
+    name: str
+    columns: list[str] = []
+    primary_keys: list[str] = []
+    hidden: bool = False
+    is_view: bool = False
+
+
+class Row(Asset):
+    """`values` is keyed by column, and includes "rowid" for a table with no primary key."""
+
+    database: str
+    table: FreshIndex[str]
+    values: dict[str, int | float | str | bytes | None]
+
+
+class Blob(Bean):
+    """A blob that isn't valid UTF-8. In a table's own bean, declare a blob column as `str | Blob`."""
+
+    data: bytes = field(name="encoded")
