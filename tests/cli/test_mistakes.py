@@ -10,7 +10,6 @@ MISTAKES = {
     "raises on import": ({"hagrid.yml": MINE, "mine.py": "\n1 / 0"}, ["ZeroDivisionError", "mine.py, line 2"]),
     "exits on import": ({"hagrid.yml": MINE, "mine.py": "raise SystemExit(0)"}, ["exit(0)", "mine.py, line 1"]),
     "syntax error": ({"hagrid.yml": MINE, "mine.py": "def ("}, ["SyntaxError", "mine.py, line 1"]),
-    "no base URL": ({"hagrid.yml": "connector: {package: connectors.facebook}"}, ["base_url"]),
     "markup and escapes": (
         {"hagrid.yml": MINE, "mine.py": r"raise ValueError('[/red] \x1b[2J')"},
         [r"[/red] \x1b[2J"],

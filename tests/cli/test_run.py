@@ -99,3 +99,10 @@ def test_ctrl_c_ends_a_sync_whose_hook_never_returns(cli):
     assert process.returncode == 130
     assert "CANCELLED in " in stdout
     assert "Traceback" not in stderr
+
+
+def test_a_missing_base_url_fails_the_sync_by_name(cli):
+    cli.write("hagrid.yml", "connector: {package: connectors.facebook}")
+    result = cli.run("run")
+    assert result.returncode == 1
+    assert re.search(r"^  Users.*base_url", result.stdout, re.MULTILINE)
