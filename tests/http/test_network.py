@@ -1,0 +1,131 @@
+"""TLS and proxies, set up as for `requests`."""
+
+import select
+import socket
+import ssl
+
+import pytest
+import trustme
+
+from hagrid_actors import Connector, SyncStatus
+from tests.support import PATIENCE, Call, causes
+from tests.support.items import Items, Part, Parts, ids, rows, serve_items, variant
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture
+def bundle(authority, tmp_path):
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return str(tmp_path / "ca.pem")
+
+
+@pytest.fixture
+def make_secure_api(authority, make_api):
+    def make(name="127.0.0.1", wants_client_cert=False):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert(name).configure_cert(context)
+        if wants_client_cert:
+            authority.configure_trust(context)
+            context.verify_mode = ssl.CERT_REQUIRED
+        api = make_api(tls=context)
+        serve_items(api, 20)
+        return api
+
+    return make
+
+
+def test_an_unknown_authority_is_refused_without_a_retry(make_secure_api, sync_of):
+    api = make_secure_api()
+    assert "certificate" in causes(sync_of(Items, base_url=api.url)).lower()
+    assert (api.calls, api.connections) == ([], 1)
+
+
+def test_a_certificate_for_another_host_is_refused(make_secure_api, make_system, sync_of, bundle):
+    api = make_secure_api("api.example.com")
+    assert "mismatch" in causes(sync_of(Items, base_url=api.url, system=make_system(http={"ca_bundle": bundle})))
+    assert api.calls == []
+
+
+def test_the_settings_name_a_ca_bundle(make_secure_api, make_system, sync_of, bundle):
+    api = make_secure_api()
+    system = make_system(http={"ca_bundle": bundle})
+    assert len(ids(sync_of(Items, variant(Parts, concurrency=2), base_url=api.url, system=system), Part)) == 20
+    assert api.connections <= 3
+
+
+def test_the_environment_names_a_ca_bundle(make_secure_api, make_system, sync_of, bundle, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", bundle)
+    assert len(ids(sync_of(Items, base_url=make_secure_api().url, system=make_system()))) == 20
+
+
+@pytest.mark.parametrize("one_file", [True, False])
+def test_a_client_certificate_is_presented(
+    make_secure_api, make_system, sync_of, authority, bundle, tmp_path, one_file
+):
+    client = authority.issue_cert("user-7.example.com")
+    files = {"client_cert": client.private_key_and_cert_chain_pem}
+    if not one_file:
+        files = {"client_cert": client.cert_chain_pems[0], "client_key": client.private_key_pem}
+    for name, pem in files.items():
+        pem.write_to_path(tmp_path / name)
+    api = make_secure_api(wants_client_cert=True)
+
+    anonymous = make_system(http={"ca_bundle": bundle, "max_attempts": 1})
+    assert sync_of(Items, base_url=api.url, system=anonymous).status is SyncStatus.FAILED
+    known = make_system(http={"ca_bundle": bundle, **{name: str(tmp_path / name) for name in files}})
+    assert len(ids(sync_of(Items, base_url=api.url, system=known))) == 20
+
+
+def test_the_timeout_holds_over_tls(make_secure_api, make_system, sync_of, bundle):
+    api = make_secure_api()
+    api.route("/items", Call.stay_silent)
+    system = make_system(http={"ca_bundle": bundle, "timeout": 0.1, "max_attempts": 1})
+    assert "timeout" in causes(sync_of(Items, base_url=api.url, system=system)).lower()
+
+
+def test_stop_traversal_breaks_off_a_handshake_that_gets_no_answer(system):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        sync = system.start_sync(Connector([Items]), base_url=f"https://127.0.0.1:{listener.getsockname()[1]}")
+        with listener.accept()[0] as connection:
+            connection.recv(1)
+            sync.stop_traversal()
+            assert sync.wait(PATIENCE / 4, check=False).status is SyncStatus.CANCELLED
+
+
+def test_plain_http_goes_through_the_proxy_with_its_credentials(api, make_api, make_system, sync_of, monkeypatch):
+    proxy = make_api()
+    proxy.route("/items", rows(7))
+    monkeypatch.setenv("HTTP_PROXY", f"http://user:pass@127.0.0.1:{proxy.port}")
+    assert ids(sync_of(Items, system=make_system())) == [7]
+    assert (proxy.targets, api.calls) == ([f"{api.url}/items"], [])
+    assert proxy.calls[0].headers["Proxy-Authorization"] == "Basic dXNlcjpwYXNz"
+
+
+def test_no_proxy_goes_around_the_proxy(api, make_api, make_system, sync_of, monkeypatch):
+    proxy = make_api()
+    serve_items(api, 1)
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert ids(sync_of(Items, system=make_system())) == [1]
+    assert proxy.calls == []
+
+
+def test_https_is_tunnelled_through_the_proxy(make_secure_api, make_api, make_system, bundle, monkeypatch):
+    def tunnel(call):
+        with socket.create_connection(("127.0.0.1", api.port)) as upstream:
+            call.socket.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            other_end = {upstream: call.socket, call.socket: upstream}
+            while data := (source := select.select(list(other_end), [], [])[0][0]).recv(65536):
+                other_end[source].sendall(data)
+        return call.send_and_close(b"")
+
+    api, proxy = make_secure_api(), make_api()
+    proxy.route(f"127.0.0.1:{api.port}", tunnel)
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+    sync = make_system(http={"ca_bundle": bundle}).start_sync(Connector([Items]), base_url=api.url)
+    assert sync.wait(PATIENCE).steps["Items"].records == 20
+    assert [call.method for call in proxy.calls] == ["CONNECT"]

@@ -1,0 +1,93 @@
+import pytest
+
+from hagrid_actors import BearerToken, LinkHeader, NextUrl, SyncStatus
+from tests.support import Reply, causes, in_turn
+from tests.support.items import Items, Part, Parts, ids, ids_so_far, rows, serve_items, variant
+
+
+def page(id, next_url):
+    """It suits both paginators."""
+    links = '</items?first>; rel="first"' + (f', <{next_url}>; rel="next"' if next_url else "")
+    return Reply({"data": rows(id), "paging": {"next": next_url}}, headers={"Link": links})
+
+
+@pytest.fixture(params=[LinkHeader(), NextUrl("paging.next")], ids=["LinkHeader", "NextUrl"])
+def paged(request):
+    return lambda step=Items, **members: variant(step, records="data", paginator=request.param, **members)
+
+
+@pytest.mark.parametrize("form", ["{url}/items?page={n}", "/items?page={n}", "?page={n}", "items?page={n}"])
+def test_absolute_and_relative_links_are_followed_to_the_end(api, sync_of, paged, form):
+    links = [form.format(url=api.url, n=n) for n in (2, 3)]
+    api.route("/items", in_turn(page(1, links[0]), page(2, links[1]), page(3, None)))
+    sync = sync_of(paged())
+    assert ids(sync) == [1, 2, 3]
+    assert api.targets == ["/items", "/items?page=2", "/items?page=3"]
+    assert sync.report.steps["Items"].pages == 3
+
+
+def test_a_link_is_sent_as_given_with_the_steps_headers_and_auth(api, sync_of, paged):
+    link = "/items?size=5&after=a%2Fb%3D,c;d"
+    api.route("/items", in_turn(page(1, link), page(2, None)))
+    sync_of(paged(params={"size": 5}, headers={"X-Version": "2"}), auth=BearerToken("token-7")).wait()
+    second = api.calls[1]
+    assert (second.target, second.headers["X-Version"], second.headers["Authorization"]) == (
+        link,
+        "2",
+        "Bearer token-7",
+    )
+
+
+def test_an_empty_page_does_not_end_the_walk(api, sync_of, paged):
+    empty = Reply({"data": [], "paging": {"next": "?page=2"}}, headers={"Link": "<?page=2>; rel=next"})
+    api.route("/items", in_turn(empty, page(2, None)))
+    assert ids(sync_of(paged())) == [2]
+
+
+def test_each_parent_has_its_own_pages(api, sync_of, paged):
+    def parts(call):
+        id = int(call.args["id"]) * 10
+        return page(id + 1, None) if call.query else page(id, "?page=2")
+
+    serve_items(api, 3)
+    api.route("/items/{id}/parts", parts)
+    assert ids(sync_of(Items, paged(Parts)), Part) == [10, 11, 20, 21, 30, 31]
+
+
+def test_a_retried_page_repeats_no_record(api, sync_of, paged):
+    api.route("/items", in_turn(page(1, "?page=2"), Reply(status=503), page(2, None)))
+    assert ids(sync_of(paged())) == [1, 2]
+    assert api.targets == ["/items", "/items?page=2", "/items?page=2"]
+
+
+def test_a_loop_of_pages_fails_instead_of_running_for_ever(api, sync_of, paged):
+    api.route("/items", lambda call: page(2, "/items") if call.query else page(1, "?page=2"))
+    sync = sync_of(paged())
+    assert sync.status is SyncStatus.FAILED
+    assert ids_so_far(sync) == [1, 2]
+
+
+def test_a_skip_after_the_first_page_is_a_failure(api, sync_of, paged):
+    api.route("/items", in_turn(page(1, "?page=2"), Reply(status=404)))
+    sync = sync_of(paged(skip_statuses=(404,)))
+    assert "404" in causes(sync)
+    assert (ids_so_far(sync), sync.report.skip_count) == ([1], 0)
+
+
+def test_a_link_to_another_origin_never_gets_the_token(api, make_api, sync_of, paged):
+    other = make_api()
+    other.route("/items", page(2, None))
+    api.route("/items", page(1, f"{other.url}/items"))
+    assert ids(sync_of(paged(), auth=BearerToken("token-7"))) == [1, 2]
+    assert "Authorization" not in other.calls[0].headers
+
+
+@pytest.mark.parametrize("last", [{}, {"paging": {}}, {"paging": None}, {"paging": {"next": ""}}])
+def test_next_url_ends_where_the_link_is_absent(api, sync_of, last):
+    api.route("/items", in_turn(page(1, "?page=2"), {"data": rows(2), **last}))
+    assert ids(sync_of(variant(Items, records="data", paginator=NextUrl("paging.next")))) == [1, 2]
+
+
+def test_a_next_url_that_is_not_text_fails(api, sync_of):
+    api.route("/items", {"data": rows(1), "next": {"href": "?page=2"}})
+    assert "next" in causes(sync_of(variant(Items, records="data", paginator=NextUrl("next"))))

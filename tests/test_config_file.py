@@ -1,0 +1,146 @@
+import traceback
+
+import pytest
+
+from hagrid_actors import ActorSystem, ConfigError, Connector
+from hagrid_actors.config_file import load_config
+from tests.support.items import Items, Part, ids, serve_items
+
+SECRET = "s3cret-value"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text):
+        path = tmp_path / "hagrid.yml"
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("text", ["", "# nothing yet\n", "http:\n", "http: {}"])
+def test_every_key_is_optional(write, text):
+    config = load_config(write(text))
+    assert config == load_config({})
+    assert (config.system.max_active_syncs, config.traverser.max_workers) == (32, 256)
+    assert (config.processor.number_of_parallel_processor, config.processor.poll_count) == (2, 1000)
+    assert (config.http.timeout, config.http.max_attempts, config.http.max_body_mb) == (120, 6, 256)
+
+
+def test_a_file_and_a_mapping_take_the_same_keys(write):
+    path = write("traverser:\n  steps: {Posts: {rate_limit: 200, duration: 0.5}}\nhttp: {timeout: 30}")
+    mapping = {"traverser": {"steps": {"Posts": {"rate_limit": 200, "duration": 0.5}}}, "http": {"timeout": 30}}
+    assert load_config(path) == load_config(str(path)) == load_config(mapping)
+    assert load_config(path).traverser.steps["Posts"].duration == 0.5
+
+
+def test_a_bare_start_sync_runs_the_files_connector(api, write, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", SECRET)
+    serve_items(api, 2)
+    path = write(f"""
+connector:
+  package: tests.support.items
+  namespace: acme
+  base_url: {api.url}
+  auth: {{type: bearer, token: "${{API_TOKEN}}"}}
+  baggage: {{org: acme}}
+""")
+    with ActorSystem.start(path) as system:
+        sync = system.start_sync()
+        assert ids(sync, Part) == [10, 20]
+    assert (sync.namespace, sync.baggage) == ("acme", {"org": "acme"})
+    assert api.calls[0].headers["Authorization"] == f"Bearer {SECRET}"
+
+
+def test_the_files_token_is_not_sent_to_another_base_url(api, make_api, make_system):
+    other = make_api()
+    serve_items(other, 1)
+    system = make_system(connector={"base_url": api.url, "auth": {"type": "bearer", "token": SECRET}})
+    with pytest.raises(ConfigError, match="auth"):
+        system.start_sync(Connector([Items]), base_url=other.url)
+    assert ids(system.start_sync(Connector([Items]), base_url=other.url, auth=None)) == [1]
+    assert "Authorization" not in other.calls[0].headers
+
+
+def test_a_bare_start_sync_without_a_package_names_the_key(system):
+    with pytest.raises(ConfigError, match="package"):
+        system.start_sync()
+
+
+@pytest.mark.parametrize("text", ["no", "010", "1.10", "2024-01-01", "é"])
+def test_text_stays_as_it_was_written(write, text):
+    connector = load_config(write(f"connector:\n  namespace: {text}\n  baggage: {{org: {text}}}")).connector
+    assert (connector.namespace, connector.baggage) == (text, {"org": text})
+
+
+def test_the_environment_fills_numbers_and_parts_of_text(write, monkeypatch):
+    monkeypatch.setenv("WORKERS", "8")
+    monkeypatch.setenv("HOST", "api.example.com")
+    config = load_config(write("traverser:\n  max_workers: ${WORKERS}\nconnector:\n  base_url: https://${HOST}/v2"))
+    assert (config.traverser.max_workers, config.connector.base_url) == (8, "https://api.example.com/v2")
+
+
+def test_a_variables_value_is_neither_yaml_nor_a_template(write, monkeypatch):
+    value = '"a": [b] # ${HOME}\nhttp: \\1'
+    monkeypatch.setenv("API_TOKEN", value)
+    assert load_config(write('connector: {auth: {type: bearer, token: "${API_TOKEN}"}}')).connector.auth.token == value
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("procesor: {poll_count: 1}", "procesor"),
+        ("http: {timeuot: 1}", "timeuot"),
+        ("traverser: {steps: {Posts: {limit: 1}}}", "limit"),
+        ("http: {timeout: 1}\nhttp: {timeout: 2}", "http"),
+        ("http: {timeout: 1, timeout: 2}", "timeout"),
+        ("http: {timeout: soon}", "timeout"),
+        ("http: {timeout: 0}", "timeout"),
+        ("http: {timeout: nan}", "timeout"),
+        ("processor: {poll_count: 0}", "poll_count"),
+        ("traverser: {max_workers: 1.5}", "max_workers"),
+        ("connector: {auth: {type: magic, token: x}}", "auth.type"),
+        ("connector: {auth: {type: bearer}}", "token"),
+        ("connector:\n  base_url: ${HAGRID_UNSET_VARIABLE}", "HAGRID_UNSET_VARIABLE"),
+        ("- a list", "hagrid.yml"),
+        ("http: {timeout: 1", "line 1"),
+    ],
+)
+def test_a_mistake_is_an_error_that_names_it(write, text, named):
+    with pytest.raises(ConfigError, match=named):
+        load_config(write(text))
+
+
+def test_an_unknown_key_in_a_mapping_is_an_error_too():
+    with pytest.raises(ConfigError, match="timeuot"):
+        ActorSystem.start({"http": {"timeuot": 1}})
+
+
+def test_a_missing_file_is_an_error_that_names_it(tmp_path):
+    with pytest.raises(ConfigError, match=r"absent\.yml"):
+        ActorSystem.start(tmp_path / "absent.yml")
+
+
+def test_settings_for_a_misspelled_step_are_an_error(api, make_system):
+    system = make_system(
+        connector={"package": "tests.support.items", "base_url": api.url},
+        traverser={"steps": {"Prats": {"rate_limit": 1}}},
+    )
+    with pytest.raises(ConfigError, match="Prats"):
+        system.start_sync()
+
+
+@pytest.mark.parametrize(
+    "auth", [f'{{type: bearer, token: "{SECRET}}}', f"{{type: bearer, token: [{SECRET}]}}", SECRET]
+)
+def test_an_error_never_quotes_a_secret(write, auth):
+    path = write(f"connector:\n  auth: {auth}\n")
+    with pytest.raises(ConfigError) as raised:
+        load_config(path)
+    assert SECRET not in "".join(traceback.format_exception(raised.value))
+
+
+def test_printing_the_settings_shows_no_secret():
+    config = load_config({"connector": {"auth": {"type": "bearer", "token": SECRET}, "baggage": {"key": SECRET}}})
+    assert SECRET not in repr(config) + repr(config.connector.auth)

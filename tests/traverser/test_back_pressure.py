@@ -1,0 +1,140 @@
+import threading
+
+import pytest
+
+from hagrid_actors import Asset, Bean, Connector, ParentStep, Step, fresh_hierarchy, fresh_join
+from tests.support import PATIENCE
+from tests.support.items import Item, OnePage, Part, ids, rows
+
+SMALLEST = {
+    "traverser": {"max_workers": 1},
+    "processor": {"number_of_parallel_processor": 1, "poll_count": 1},
+    "system": {"max_active_syncs": 1},
+}
+
+
+def test_a_childs_long_queue_slows_the_step_above_it(make_system, sync_of):
+    started, leads = [], []
+
+    @fresh_hierarchy(parent=ParentStep)
+    class Fast(Step):
+        bean = Item
+
+        def fetch(self):
+            for start in range(0, 1000, 20):
+                leads.append(start - len(started))
+                yield [Item(id=id) for id in range(start, start + 20)]
+
+    @fresh_hierarchy(parent=Fast, concurrency=1)
+    class Slow(Step):
+        bean = Part
+
+        def fetch(self):
+            started.append(self.parent)
+            yield [Part(id=self.parent.id)]
+
+    sync = sync_of(Fast, Slow, system=make_system(processor={"poll_count": 10}))
+    assert ids(sync, Part) == list(range(1000))
+    assert max(leads) <= 100
+
+
+@pytest.mark.parametrize("stage", ["processor", "publisher"])
+def test_a_stalled_stage_stops_the_fetch_until_it_moves_again(make_system, stage):
+    ran_ahead = threading.Event()
+    overtaken = []
+
+    def stall_once(where):
+        if where == stage and not overtaken:
+            overtaken.append(ran_ahead.wait(0.25))  # ample for a fetch that nothing holds back
+
+    class Row(Bean):
+        id: int
+
+    class Copy(Asset):
+        id: int
+
+        def set_row(self, row: Row):
+            stall_once("processor")
+            self.id = row.id
+
+    @fresh_hierarchy(parent=ParentStep)
+    class Rows(Step):
+        bean = Row
+
+        def fetch(self):
+            for start in range(0, 1000, 10):
+                if start == 500:
+                    ran_ahead.set()
+                yield [Row(id=id) for id in range(start, start + 10)]
+
+    system = make_system(processor={"poll_count": 10, "number_of_parallel_processor": 1})
+    sync = system.create_sync(Connector([Rows], [Copy]))
+    sync.analytics.on("assets_published", lambda event: stall_once("publisher"))
+    sync.start()
+    assert ids(sync, Copy) == list(range(1000))
+    assert overtaken == [False]
+
+
+DEPTH, FAN_OUT = 5, 3
+
+
+def children_of(id):
+    return range(id * FAN_OUT, (id + 1) * FAN_OUT)
+
+
+def level(depth, above, over_http):
+    class Node(Bean):
+        id: int
+
+    class OverHttp(OnePage):
+        bean, path = Node, "/nodes/{parent.id}" if depth else "/nodes/0"
+
+    class InProcess(Step):
+        bean = Node
+
+        def fetch(self):
+            for id in children_of(self.parent.id if self.parent else 0):
+                yield [Node(id=id)]
+
+    return fresh_hierarchy(parent=above)(type(f"Level{depth}", (OverHttp if over_http else InProcess,), {}))
+
+
+def chain(depth, left, right, join_type):
+    class Trail(Asset):
+        id: int
+        trail: tuple[int, ...]
+
+        def set_both(self, upper: left, lower: right | None):
+            self.id = lower.id if lower else -1
+            self.trail = (*getattr(upper, "trail", [upper.id]), self.id)
+
+    Trail.__name__ = f"Trail{depth}"
+    return fresh_join(left, right, on={"id": "parent.id"}, join_type=join_type)(Trail)
+
+
+@pytest.mark.parametrize("over_http", [[True] * 5, [False] * 5, [False, True] * 3], ids=["http", "other", "mixed"])
+def test_the_smallest_settings_finish_a_deep_dag_with_chained_joins(api, make_system, over_http):
+    api.route("/nodes/{id}", lambda call: rows(*children_of(int(call.args["id"]))))
+    steps = [level(0, ParentStep, over_http[0])]
+    joined = steps[0].bean
+    for depth in range(1, DEPTH):
+        steps.append(level(depth, steps[-1], over_http[depth]))
+        joined = chain(depth, joined, steps[-1].bean, "left" if depth % 2 else "inner")
+
+    sync = make_system(**SMALLEST).start_sync(Connector(steps, [joined]), base_url=api.url)
+    sync.wait(PATIENCE)
+    expected = [tuple(leaf // FAN_OUT**up for up in reversed(range(DEPTH))) for leaf in range(FAN_OUT**DEPTH)]
+    assert sorted(asset.trail for asset in sync.consumer.get_assets(joined)) == expected
+
+
+def test_the_smallest_settings_finish_a_wide_recursion(make_system, sync_of):
+    @fresh_hierarchy(parent=(ParentStep, Item), concurrency=1)
+    class Tree(Step):
+        bean = Item
+
+        def fetch(self):
+            id = self.parent.id if self.parent else 0
+            if id < 21:
+                yield [Item(id=id * 20 + offset) for offset in range(1, 21)]
+
+    assert ids(sync_of(Tree, system=make_system(**SMALLEST))) == list(range(1, 421))
