@@ -1,0 +1,57 @@
+"""Runs the examples in README.md and docs/*.md.
+
+A page's `python` blocks run in order, as one module, in an empty folder. The address at which readers start the fake
+API is replaced by that of a fresh one. Each `yaml` block must load as settings.
+"""
+
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from connectors.facebook.fake_api import FakeApi
+from hagrid_actors import ActorSystem
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+READERS_URL = "http://127.0.0.1:8765"
+
+
+def blocks(page, language):
+    """Each is padded with blank lines, so that an error names the page's own line."""
+    text = page.read_text(encoding="utf-8")
+    found = re.finditer(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in found]
+
+
+def for_each_page(language=None):
+    pages = [page for page in PAGES if language is None or blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@for_each_page("python")
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    module = ModuleType("docs_example")
+    monkeypatch.setitem(sys.modules, module.__name__, module)  # annotations are resolved through it
+    monkeypatch.chdir(tmp_path)
+    with FakeApi() as api:
+        for block in blocks(page, "python"):
+            exec(compile(block.replace(READERS_URL, api.url), str(page), "exec"), vars(module))
+
+
+@for_each_page("yaml")
+def test_the_yaml_examples_load_as_settings(page, tmp_path, monkeypatch):
+    settings = tmp_path / "hagrid.yml"
+    for block in blocks(page, "yaml"):
+        for variable in re.findall(r"\$\{(\w+)\}", block):
+            monkeypatch.setenv(variable, "from-the-environment")
+        settings.write_text(block, encoding="utf-8")
+        ActorSystem.start(settings).stop()
+
+
+@for_each_page()
+def test_links_lead_to_files_that_exist(page):
+    targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
