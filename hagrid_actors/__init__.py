@@ -20,6 +20,7 @@ from hagrid_actors.model.errors import (
     SkipParent,
     SyncCancelled,
     SyncFailed,
+    SyncIncomplete,
     UsageError,
 )
 from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
@@ -64,6 +65,7 @@ __all__ = [
     "SyncCancelled",
     "SyncContext",
     "SyncFailed",
+    "SyncIncomplete",
     "SyncReport",
     "SyncStatus",
     "Token",

@@ -36,6 +36,8 @@ from hagrid_actors.traverser.settings import TraverserSettings
 from hagrid_actors.traverser.traversal import DagTraversal, StopFetching
 
 T = TypeVar("T")
+_LAST_CALLBACKS_SECONDS = 0.2
+"""How long those who wait for a sync also wait for its `sync_finished` callbacks."""
 
 
 class Host(Protocol):
@@ -187,9 +189,13 @@ class Sync:
             self._run = None
         self._results.seal()
         self._session.close()
+        self.traverser_config._detach()
         self._host.release(self)
-        self._results.end(self._ledger.report(status, self._seconds()))
+        self._results.report = self._ledger.report(status, self._seconds())
+        overdue = self._host.timer.after(_LAST_CALLBACKS_SECONDS, self._results.settle)
         self.analytics.event("sync_finished", status=status)
+        self._host.timer.cancel(overdue)
+        self._results.settle()
 
     def _seconds(self) -> float:
         return 0 if self._began is None else time.monotonic() - self._began

@@ -5,13 +5,13 @@ from __future__ import annotations
 from copy import copy
 from typing import TYPE_CHECKING
 
-from requests import Request, Response
+from requests import PreparedRequest, Request, Response
 
 from hagrid_actors.http.decoding import Body, CutShort
 from hagrid_actors.http.paginators import following
 from hagrid_actors.http.plan import HttpPlan
-from hagrid_actors.http.session import Session
-from hagrid_actors.model.beans import Bean
+from hagrid_actors.http.session import Resend, Session
+from hagrid_actors.model.beans import Bean, unshared
 from hagrid_actors.model.errors import Fail, Retry
 from hagrid_actors.model.fetcher import Fetched, Fetcher, FollowUp
 from hagrid_actors.model.guard import Problem, explain
@@ -33,6 +33,7 @@ class HttpFetcher(Fetcher):
         self._session = step.sync.get_service(Session)
         self._request: Request | None = None
         self._redirects: list[Request] = []
+        self._resend: PreparedRequest | None = None
         self._bad_records: list[Problem] = []
         self._asked: set[int] = set()
         self._previous = b""
@@ -71,9 +72,13 @@ class HttpFetcher(Fetcher):
         self.hook = "request"
         origin, url = self._session.locate(request)
         self.url = url
-        prepared = self._session.prepare(request, origin, url)
+        prepared, self._resend = self._resend or self._session.prepare(request, origin, url), None
         self.called = True
-        response = self._session.send(prepared, origin)
+        try:
+            response = self._session.send(prepared, origin)
+        except Resend as resend:
+            self._resend = resend.request
+            raise
         self.status = response.status_code
         response.url = url  # links are resolved against it, and must not inherit a key
         if 300 < response.status_code < 309 and response.is_redirect:
@@ -91,13 +96,13 @@ class HttpFetcher(Fetcher):
             target = Request("GET", target.url, headers=target.headers, auth=target.auth)
         elif response.status_code < 303 and not self._may_repeat(request):
             raise Fail(f"a {request.method} was redirected to {location}: use that URL, or set `idempotent = True`")
-        self._redirects.append(self._led_to(target, response))
+        self._redirects.append(self._led_to(target, request))
         raise FollowUp
 
-    def _led_to(self, request: Request, response: Response) -> Request:
+    def _led_to(self, request: Request, previous: Request) -> Request:
         """A step's own headers may hold a key, so they don't follow a server's lead to another origin."""
         session = self._session
-        if session.locate(request)[0] in (session.origin, session.locate(Request(url=response.url))[0]):
+        if session.locate(request)[0] in (session.origin, session.locate(previous)[0]):
             return request
         bare = copy(request)
         bare.headers = {name: value for name, value in request.headers.items() if name.lower() in _PUBLIC_HEADERS}
@@ -109,7 +114,7 @@ class HttpFetcher(Fetcher):
         self.hook = "check"
         step.check(response)
         self.hook = "parse"
-        beans = list(step.parse(response))
+        beans = (unshared if "parse" in self.plan.own_hooks else list)(step.parse(response))
         self.hook = "next_request"
         try:
             asked = _identity(request, self.url) if self._asked or self._may_continue() else 0
@@ -134,7 +139,7 @@ class HttpFetcher(Fetcher):
             asked = upcoming = hash((asked, response.content))
             is_loop = asked in self._asked
         else:
-            following = self._led_to(following, response)
+            following = self._led_to(following, self._request or following)
             upcoming = _identity(following, self._session.locate(following)[1])
             is_loop = upcoming == asked or upcoming in self._asked
         if is_loop:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
 from http.client import HTTPMessage
 from types import SimpleNamespace
 from typing import Any
 
+from msgspec import Struct
 from requests import PreparedRequest, Response
 from requests.cookies import RequestsCookieJar, extract_cookies_to_jar
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers
+from urllib3 import HTTPResponse
 
 from hagrid_actors.model.errors import Fail
 
@@ -29,7 +30,7 @@ class Reply(Response):
     _content_consumed = True
     _next = None
     elapsed = timedelta(0)
-    header_lines: list[tuple[str, str]]
+    header_lines: list[tuple[bytes, bytes]]
 
     @cached_property
     def history(self) -> list[Response]:  # type: ignore[override]
@@ -46,7 +47,7 @@ class Reply(Response):
         """The decoded body, and the headers in the place where requests' cookie code looks for them."""
         message = HTTPMessage()
         for name, value in self.header_lines:
-            message[name] = value
+            message[name.decode("latin-1")] = value.decode("latin-1")
         raw = _Raw(self.content)
         raw._original_response = SimpleNamespace(msg=message)
         return raw
@@ -62,15 +63,42 @@ class _Raw(io.BytesIO):
     _original_response: SimpleNamespace
 
 
-def new_response(
-    request: PreparedRequest, adapter: Any, status: int, reason: str, lines: Iterable[tuple[str, str]], content: bytes
-) -> Response:
+class Received(Struct, gc=False):
+    """A reply as it came off the wire. The body may still be compressed."""
+
+    status: int
+    reason: bytes
+    lines: list[tuple[bytes, bytes]]
+    body: bytes
+
+
+def new_response(request: PreparedRequest, received: Received, most: int) -> Response:
     reply = Reply.__new__(Reply)
-    reply.header_lines = lines = list(lines)
-    reply.headers = CaseInsensitiveDict()
-    headers = reply.headers
-    for name, value in lines:
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    reply.status_code, reply.reason, reply._content = status, reason, content
-    reply.request, reply.url, reply.connection = request, request.url or "", adapter
+    reply.header_lines = received.lines
+    reply.headers = CaseInsensitiveDict.__new__(CaseInsensitiveDict)
+    headers: Any = {}
+    for raw_name, raw_value in received.lines:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").rstrip(" \t")
+        key = name.lower()
+        headers[key] = (name, f"{headers[key][1]}, {value}" if key in headers else value)
+    reply.headers._store = headers
+    body = received.body
+    if body and "content-encoding" in headers:
+        body = _decompressed(body, headers["content-encoding"][1], most)
+    if len(body) > most:
+        raise TooLarge(most)
+    reply.status_code, reply.reason, reply._content = received.status, received.reason.decode("latin-1"), body
+    reply.request, reply.url = request, request.url or ""
     return reply
+
+
+def _decompressed(body: bytes, encoding: str, most: int) -> bytes:
+    """Stops just past `most`, since a few kilobytes of gzip can be gigabytes."""
+    source = HTTPResponse(io.BytesIO(body), {"Content-Encoding": encoding}, preload_content=False)
+    chunks, size = [], 0
+    for chunk in source.stream(2**20, decode_content=True):
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > most:
+            raise TooLarge(most)
+    return b"".join(chunks)

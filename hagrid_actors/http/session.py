@@ -6,23 +6,24 @@ import http.client
 import ssl
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlsplit
 
 import urllib3
 from requests import PreparedRequest, Request, Response
 from requests.auth import HTTPBasicAuth
 from requests.cookies import RequestsCookieJar, extract_cookies_to_jar, merge_cookies
-from requests.hooks import dispatch_hook
+from requests.hooks import default_hooks, dispatch_hook
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_auth_from_url
 
-from hagrid_actors.http.adapter import LeanAdapter
+from hagrid_actors.http.adapter import Adapter
 from hagrid_actors.http.calls import Call, Watchdog
 from hagrid_actors.http.decoding import CutShort
 from hagrid_actors.http.transport import Transport
 from hagrid_actors.http.urls import as_text, is_absolute, split_origin, with_params
 from hagrid_actors.model.errors import ConfigError, Fail, Retry
+from hagrid_actors.model.fetcher import FollowUp
 from hagrid_actors.model.secrets import SECRET_NAME, Secrets
 
 Auth = Callable[[PreparedRequest], PreparedRequest] | tuple[str, str]
@@ -34,6 +35,19 @@ _DEFAULT_HEADERS = {
 }
 _NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _MOST_ORIGINS = 64
+
+
+class Resend(FollowUp):
+    """An auth object wants to send `request` in answer to a response. The server sees that call too."""
+
+    def __init__(self, request: PreparedRequest) -> None:
+        self.request = request
+
+
+class _Resender:
+    def send(self, request: PreparedRequest, **_: Any) -> NoReturn:
+        request.hooks = default_hooks()  # requests doesn't run them on a resent request either
+        raise Resend(request)
 
 
 class Session:
@@ -61,7 +75,7 @@ class Session:
         self._watchdog = Watchdog(transport.timer, transport.config.timeout)
         self._cookies = RequestsCookieJar()
         self._has_cookies = False
-        self._adapters: dict[str, LeanAdapter] = {}
+        self._adapters: dict[str, Adapter] = {}
         self._known: set[Any] = set()
         self._lock = threading.Lock()
         self._closed = False
@@ -97,9 +111,11 @@ class Session:
             prepared.prepare_hooks(request.hooks)
         if auth := _as_callable(request.auth) or (self.auth if origin == self.origin else None):
             prepared = auth(prepared)
+        if auth or request.headers:
             self._learn_secrets(prepared, request, url)
-        elif request.headers:
-            self._learn_secrets(prepared, request, url)
+        if isinstance(request.params, dict):
+            for name in filter(SECRET_NAME.search, map(str, request.params)):
+                self._secrets.add(request.params[name])
         return prepared
 
     def send(self, prepared: PreparedRequest, origin: str) -> Response:
@@ -111,6 +127,7 @@ class Session:
             if prepared.hooks["response"]:  # digest auth, for one, answers its challenge here
                 if prepared._cookies is None:
                     prepared._cookies = RequestsCookieJar()
+                response.connection = _Resender()  # type: ignore[assignment]
                 response = dispatch_hook("response", prepared.hooks, response)
             if call.aborted:  # a body that ends where its connection does looks whole
                 raise TimeoutError
@@ -134,7 +151,7 @@ class Session:
             while self._adapters:
                 self._transport.give_back(self._adapters.popitem()[0])
 
-    def _borrow(self, origin: str) -> LeanAdapter:
+    def _borrow(self, origin: str) -> Adapter:
         with self._lock:
             if self._closed:
                 raise Fail("the sync has ended")

@@ -10,7 +10,8 @@ from collections import Counter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, prepend_scheme_if_needed, select_proxy
 from urllib3.util import create_urllib3_context
 
-from hagrid_actors.http.adapter import LeanAdapter, Route
+from hagrid_actors.http.adapter import Adapter, Route
+from hagrid_actors.http.sockets import LeanAdapter
 from hagrid_actors.model.config import HttpConfig
 from hagrid_actors.model.errors import ConfigError
 from hagrid_actors.runtime.timer import Timer
@@ -24,7 +25,7 @@ class Transport:
     def __init__(self, config: HttpConfig, timer: Timer) -> None:
         self.config = config
         self.timer = timer
-        self._adapters: dict[str, LeanAdapter] = {}
+        self._adapters: dict[str, Adapter] = {}
         self._users: Counter[str] = Counter()
         self._recent: set[str] = set()
         self._contexts: dict[str, ssl.SSLContext] = {}
@@ -33,7 +34,7 @@ class Transport:
         if config.ca_bundle or config.client_cert or config.client_key:
             self._tls()
 
-    def borrow(self, origin: str) -> LeanAdapter:
+    def borrow(self, origin: str) -> Adapter:
         with self._lock:
             if origin not in self._adapters:
                 self._adapters[origin] = LeanAdapter(self._route(origin))

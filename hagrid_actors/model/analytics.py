@@ -20,7 +20,7 @@ class Event(Struct, frozen=True):
 class Analytics:
     """Safe to call from any thread. Hagrid's own events are listed in docs/analytics.md."""
 
-    def __init__(self, namespace: str, on_error: Callable[[Problem], None]) -> None:
+    def __init__(self, namespace: str, on_error: Callable[[str, Problem], None]) -> None:
         self._namespace = namespace
         self._on_error = on_error
         self._callbacks: dict[str, tuple[Callable[[Event], object], ...]] = {}
@@ -31,7 +31,8 @@ class Analytics:
     def on(self, name: str, callback: Callable[[Event], object]) -> None:
         """Call `callback` for each later event of that name, on the thread that emits it.
 
-        A callback that raises fails the sync, since it may have been the way out for records.
+        A callback that raises fails the sync, since it may have been the way out for records. The exception is
+        `sync_finished`, which comes after the verdict: an error there is logged.
         """
         with self._lock:
             self._callbacks[name] = (*self._callbacks.get(name, ()), callback)
@@ -41,7 +42,7 @@ class Analytics:
             try:
                 callback(Event(name, self._namespace, tags))
             except BaseException as error:
-                self._on_error(explain(error, f"the {name!r} callback {getattr(callback, '__qualname__', '')}"))
+                self._on_error(name, explain(error, f"the {name!r} callback {getattr(callback, '__qualname__', '')}"))
 
     def meter_counter(self, name: str, amount: float = 1) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from hagrid_actors.model.beans import Asset, Bean, is_bean_type
 from hagrid_actors.model.errors import ConnectorError
+from hagrid_actors.model.guard import require_plain
 from hagrid_actors.model.paths import Keys, Path, alternatives, split
 
 A = TypeVar("A", bound=type[Asset])
@@ -82,6 +83,8 @@ def read_recipe(asset: type[Asset]) -> Recipe | None:
         return None
     if hasattr(asset, "__post_init__"):
         raise ConnectorError(f"{name} is built by setters, so __post_init__ would not run: use transform()")
+    if asset.__struct_config__.frozen:
+        raise ConnectorError(f"{name} is frozen, so its setters could set nothing: remove frozen=True")
     if join:
         bound = tuple(Setter(method, _sides(asset, method, each, join)) for method, each in setters.items())
         return Recipe(asset, join.sides, bound, join)
@@ -118,7 +121,11 @@ def _parameters(asset: type[Asset], method: Callable[..., object]) -> list[_Para
             found.append(_Parameter(parameter.name, sources[0], NoneType in options))
         else:
             others.append(parameter)
-    if found and any(parameter.default is parameter.empty for parameter in others):
+    if found:
+        require_plain(method, where)
+    if (found or method.__name__.startswith("set_")) and any(
+        parameter.default is parameter.empty for parameter in others
+    ):
         raise ConnectorError(f"{where}: annotate {others[0].name!r} with a bean type, or start a helper's name with _")
     return found
 

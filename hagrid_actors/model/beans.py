@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Hashable, Iterable
+from copy import copy
 from itertools import repeat
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, dataclass_transform, overload
 
@@ -109,6 +110,11 @@ set_lineage = vars(_HasLineage)["_lineage"].__set__
 
 def adopt(beans: Iterable[Bean], lineage: Lineage) -> None:
     deque(map(set_lineage, beans, repeat(lineage)), maxlen=0)
+
+
+def unshared(beans: Iterable[Bean]) -> list[Bean]:
+    """User code may hand over a bean that is already in use, such as its parent or one from a cache: copy those."""
+    return [copy(bean) if hasattr(bean, "_lineage") else bean for bean in beans]
 
 
 def is_bean_type(candidate: object) -> bool:

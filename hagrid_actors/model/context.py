@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class TraverserControl(Protocol):
-    def set_step_rate_limit(self, step: type[Step], calls: int, seconds: float = 1) -> None: ...
+    def set_step_rate_limit(self, step: type[Step] | str, calls: int, seconds: float = 1) -> None: ...
 
 
 class SyncContext(Protocol):

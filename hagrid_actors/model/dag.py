@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from hagrid_actors.model.beans import Bean, is_bean_type
 from hagrid_actors.model.errors import ConnectorError
 from hagrid_actors.model.fetcher import Fetcher
+from hagrid_actors.model.guard import require_plain
 from hagrid_actors.model.hooks import Hooks
 from hagrid_actors.model.steps import Ancestry, Hierarchy, ParentStep, Step, is_step_type
 
@@ -82,6 +83,8 @@ def _beans_of(step: type[Step]) -> tuple[type[Bean], ...]:
     name = step.__name__
     if "_hierarchy" not in vars(step):
         raise ConnectorError(f"{name} has no place in the DAG: add @fresh_hierarchy(parent=...)")
+    for hook in ("should_proceed", "setup", "close", "fetch", "first_request", "check", "parse", "next_request"):
+        require_plain(getattr(step, hook, None), f"{name}.{hook}", may_yield=hook in ("fetch", "parse"))
     try:
         declared = step().bean
     except Exception as error:

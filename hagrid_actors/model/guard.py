@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import traceback
 
 from msgspec import Struct
 
-from hagrid_actors.model.errors import Signal
+from hagrid_actors.model.errors import ConnectorError, Signal
 
 
 class Problem(Struct, frozen=True):
@@ -24,3 +25,11 @@ def explain(error: BaseException, culprit: str | None = None, on: str | None = N
     trace = traceback.TracebackException.from_exception(error, limit=-12)
     summary = f"{type(error).__name__}: {trace}".removesuffix(": ")  # this survives a broken __str__
     return Problem(f"{culprit or 'it'} raised {summary}{subject}", "".join(trace.format()))
+
+
+def require_plain(hook: object, where: str, may_yield: bool = False) -> None:
+    """Calling a coroutine or a generator function runs none of it, and raises nothing."""
+    if inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook):
+        raise ConnectorError(f"{where} is async, and would never run: hooks run on threads, so make it a plain def")
+    if inspect.isgeneratorfunction(hook) and not may_yield:
+        raise ConnectorError(f"{where} yields, and so would never run: make it a plain def")

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec import Struct
 
-from hagrid_actors.model.beans import Bean, describe, set_lineage
+from hagrid_actors.model.beans import Bean, describe, set_lineage, unshared
 from hagrid_actors.model.errors import Fail
-from hagrid_actors.model.guard import Problem, explain
+from hagrid_actors.model.guard import Problem, explain, require_plain
 
 
 class Refined(Struct):
@@ -30,6 +30,9 @@ class Hooks:
     """The hooks of the types that one step or asset makes, looked up once."""
 
     def __init__(self, kinds: Sequence[type[Bean]]) -> None:
+        for kind in kinds:
+            for hook in ("transform", "map", "filter", "unique_identifier"):
+                require_plain(getattr(kind, hook), f"{kind.__name__}.{hook}", may_yield=hook == "map")
         self._kinds = frozenset(kinds)
         self._mapped = {kind for kind in kinds if overrides(kind, "map")}
         self.identified = any(overrides(kind, "unique_identifier") for kind in kinds)
@@ -55,7 +58,9 @@ class Hooks:
                 record.transform()
                 if type(record) in self._mapped:
                     hook = "map"
-                    for piece in self._pieces(record):
+                    pieces = self._pieces(record)
+                    refined.filtered += not pieces
+                    for piece in pieces:
                         # A piece of the same type has had its transform and map, as part of the whole.
                         self._refine(piece, refined, is_new=type(piece) is not type(record))
                     return
@@ -77,11 +82,14 @@ class Hooks:
 
     def _pieces(self, record: Bean) -> list[Bean]:
         pieces = list(record.map())
-        for piece in pieces:
+        own_place = next((place for place, piece in enumerate(pieces) if piece is record), None)
+        for place, piece in enumerate(pieces):
             if type(piece) not in self._kinds:
                 declared = ", ".join(sorted(kind.__name__ for kind in self._kinds))
                 raise Fail(f"map() gave a {type(piece).__name__}, but only {declared} is declared here")
-            set_lineage(piece, record._lineage)
+            if place != own_place:
+                [pieces[place]] = unshared([piece])
+                set_lineage(pieces[place], record._lineage)
         return pieces
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import Counter
 from copy import copy
@@ -29,7 +30,7 @@ class Ledger:
         self.steps = {step: StepCounts() for step in plan.steps}
         self.assets = {asset: AssetCounts() for asset in plan.published}
         self.secrets = Secrets()
-        self.analytics = Analytics(namespace, lambda problem: self.fail("callback", problem, announce=False))
+        self.analytics = Analytics(namespace, self._callback_failed)
         self.lock = threading.Lock()
         self._failures = _Incidents()
         self._skips = _Incidents()
@@ -54,6 +55,12 @@ class Ledger:
     def skip(self, step: str, problem: Problem, parent: str | None, url: str | None, status: int | None) -> None:
         if incident := self._note(self._skips, step, problem, parent, url, status):
             self.analytics.event("skip", incident=incident)
+
+    def _callback_failed(self, event: str, problem: Problem) -> None:
+        if event == "sync_finished":
+            logging.getLogger("hagrid_actors").error("%s", self.secrets.scrub(problem.cause))
+        else:
+            self.fail("callback", problem, announce=False)
 
     def _note(
         self,

@@ -23,7 +23,7 @@ class Secrets:
         self._lock = threading.Lock()
 
     def add(self, value: object) -> None:
-        if not isinstance(value, str) or len(value) < _SHORTEST:
+        if not isinstance(value, str) or len(value) < _SHORTEST or value in self._values:
             return
         raw = value.encode(errors="replace")
         with self._lock:

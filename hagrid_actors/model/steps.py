@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from msgspec import Struct
 
-from hagrid_actors.model.beans import Bean, is_bean_type
+from hagrid_actors.model.beans import Bean, is_bean_type, unshared
 from hagrid_actors.model.errors import ConnectorError, Fail, Retry
 from hagrid_actors.model.fetcher import Fetched, Fetcher
 
@@ -69,7 +69,7 @@ class Step:
         """Runs before the first call."""
 
     def fetch(self) -> Iterable[Sequence[Bean]]:
-        """Yield lists of beans. Each list is one call against the rate limit."""
+        """Yield lists of beans. Each list is one call against the rate limit, so yield an empty one too."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -115,7 +115,7 @@ class _GeneratorFetcher(Fetcher):
         if not isinstance(beans, list | tuple):
             raise Fail(f"fetch() must yield lists of beans, but gave a {type(beans).__name__}")
         self._delivered = True
-        return Fetched(list(beans), last=False)
+        return Fetched(unshared(beans), last=False)
 
     def close(self) -> None:
         if close := getattr(self._lists, "close", None):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
@@ -30,11 +31,11 @@ class Builder:
         self._asset = recipe.asset
         self._hooks = plan.hooks
         self._defaults = [(field.name, field.default) for field in fields if field.default is not NODEFAULT]
-        self._factories = [(f.name, f.default_factory) for f in fields if f.default_factory is not NODEFAULT]
+        factories = [_filler(f.name, f.default_factory) for f in fields if f.default_factory is not NODEFAULT]
         self._required = [field.name for field in fields if field.required]
         self._read_required = attrgetter(*self._required or ["__class__"])
         self._setters: dict[tuple[int, ...], list[Setter]] = {
-            present: [setter for setter in recipe.setters if set(setter.sides) & set(present)]
+            present: factories + [setter for setter in recipe.setters if set(setter.sides) & set(present)]
             for present in ((LEFT,), (RIGHT,), (LEFT, RIGHT))
         }
 
@@ -60,9 +61,6 @@ class Builder:
         deque(map(set_lineage, assets, map(_lineage_of, sources)), maxlen=0)
         for name, value in self._defaults:
             deque(map(setattr, assets, repeat(name), repeat(value)), maxlen=0)
-        for name, factory in self._factories:
-            for asset in assets:
-                setattr(asset, name, factory())
         return assets
 
     def _apply(
@@ -99,6 +97,13 @@ class Builder:
             cause = f"no setter filled {self._asset.__name__}.{unfilled} for {describe(source)}"
             return Refined(problems=[Problem(f"{cause}: set it, or give it a default")])
         return refined
+
+
+def _filler(name: str, factory: Callable[[], object]) -> Setter:
+    def default_factory(asset: Bean) -> None:
+        setattr(asset, name, factory())
+
+    return Setter(default_factory, ())
 
 
 def gather(results: list[Made]) -> Refined:

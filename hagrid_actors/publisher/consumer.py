@@ -15,7 +15,7 @@ from hagrid_actors.model.report import SyncReport, SyncStatus
 from hagrid_actors.publisher.expressions import Expression
 from hagrid_actors.publisher.results import ADDED, REMOVED, Change, Results, Table
 from hagrid_actors.runtime.messages import Emitted
-from hagrid_actors.runtime.threads import refuse_on_own_thread
+from hagrid_actors.runtime.threads import on_own_thread, refuse_on_own_thread
 
 A = TypeVar("A", bound=Asset)
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def checked(report: SyncReport) -> SyncReport:
 
 
 def wait_for_end(results: Results, call: str, timeout: float | None = None) -> SyncReport:
-    if results.report is None:
+    if not results.settled and not (results.report and on_own_thread()):
         refuse_on_own_thread(call)
         if not results.started:
             raise UsageError(f"{call} would wait for ever: call start() on the sync first")
@@ -60,28 +60,40 @@ class Stream(Generic[T]):
     """An iterator over a sync's emissions, from the first. It ends with the sync, and raises as `wait` does."""
 
     def __init__(self, results: Results, table: Table, unpack: Callable[[Emitted], Iterable[T]]) -> None:
-        self._items = chain.from_iterable(map(unpack, _follow(results, table)))
+        self._results = results
+        self._table = table
+        self._unpack = unpack
+        self._seen = 0
+        self._items: Iterator[T] = iter(())
 
     def __iter__(self) -> Iterator[T]:
-        return self._items
+        # The place is kept in the Stream: a generator that has raised would look finished from then on.
+        while True:
+            yield from self._items
+            if not self._refill():
+                return
 
     def __next__(self) -> T:
-        return next(self._items)
+        while True:
+            for item in self._items:
+                return item
+            if not self._refill():
+                raise StopIteration
 
-
-def _follow(results: Results, table: Table) -> Iterator[Emitted]:
-    seen = 0
-    while True:
-        report = results.report  # read first: what was added before the end must not be missed
-        if seen < len(table.log):
-            yield table.log[seen]
-            seen += 1
-        elif report is not None:
-            checked(report)
-            return
-        else:
+    def _refill(self) -> bool:
+        """False at a successful end."""
+        results, log = self._results, self._table.log
+        while True:
+            report = results.report  # read first: what was added before the end must not be missed
+            if self._seen < len(log):
+                self._items = iter(self._unpack(log[self._seen]))
+                self._seen += 1
+                return True
+            if report is not None:
+                checked(report)
+                return False
             refuse_on_own_thread("reading a stream")
-            results.wait(table, seen)
+            results.wait(self._table, self._seen)
 
 
 class Consumer:

@@ -100,6 +100,8 @@ class Results:
         self.started = False
         self.closed = False
         self.report: SyncReport | None = None
+        self.settled = False
+        """The sync has ended, and its last callbacks have run."""
         self._sealed = False
         self._watchers: dict[Callable[[], object], Table | None] = {}
 
@@ -121,9 +123,9 @@ class Results:
         with self.lock:
             self._sealed = True
 
-    def end(self, report: SyncReport) -> None:
+    def settle(self) -> None:
         with self.lock:
-            self.report = report
+            self.settled = True
             woken, self._watchers = self._watchers, {}
         for wake in woken:
             wake()
@@ -136,7 +138,7 @@ class Results:
     def watch(self, wake: Callable[[], object], table: Table | None, seen: int) -> bool:
         """Have `wake` called once, at the end or when `table` has more than `seen` emissions. False if that is now."""
         with self.lock:
-            if self.report is not None or (table is not None and len(table.log) > seen):
+            if self.settled or (table is not None and len(table.log) > seen):
                 return False
             self._watchers[wake] = table
             return True

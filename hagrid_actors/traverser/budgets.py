@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
+from typing import Protocol
 
 from ratelimit import RateLimitException, limits
 
@@ -55,6 +56,7 @@ class Budget:
         self.waiting: dict[Callable[[], None], None] = {}
         self._gates: deque[_Gate] = deque()
         self._cooling = 0
+        self._stated: dict[Hashable, RateLimit | None] = {}
 
     def delay(self, now: float) -> float:
         """Seconds until a permit is free: 0 if one is, infinite if they are all in flight."""
@@ -81,12 +83,27 @@ class Budget:
             self._open_oldest()
         return is_news
 
-    def set_limit(self, limit: RateLimit | None) -> None:
-        self.limit = limit
-        if limit and self._gates:
-            self.quiet_at = self._gates[-1].first_return + limit.seconds * 1.01
+    def set_limit(self, sync: Hashable, limit: RateLimit | None) -> None:
+        """Where several running syncs state a limit, it keeps to them all."""
+        self._stated[sync] = limit
+        stated = list(filter(None, self._stated.values()))
+        self.limit = RateLimit(min(s.calls for s in stated), max(s.seconds for s in stated)) if stated else None
+        if self.limit and self._gates:
+            self.quiet_at = self._gates[-1].first_return + self.limit.seconds * 1.01
             for gate in self._gates:
-                gate.set_period(limit.seconds)
+                gate.set_period(self.limit.seconds)
+        self.wake_all()
+
+    def leave(self, sync: Hashable) -> None:
+        """The last limit stays, for the calls that are still ending."""
+        self._stated.pop(sync, None)
+        if self._stated:
+            self.set_limit(*self._stated.popitem())
+
+    def wake_all(self) -> None:
+        for wake in self.waiting:
+            wake()
+        self.waiting.clear()
 
     def _open_oldest(self) -> float:
         remaining = self._gates[0].remaining()
@@ -102,9 +119,17 @@ class Budgets:
         self.lock = threading.Lock()
         self._budgets: dict[Hashable, Budget] = {}
 
-    def get(self, key: Hashable) -> Budget:
+    def state(self, sync: Hashable, key: Hashable, limit: RateLimit | None) -> Budget:
+        """Set the limit that one sync has for the budget called `key`."""
         with self.lock:
-            return self._budgets.setdefault(key, Budget())
+            budget = self._budgets.setdefault(key, Budget())
+            budget.set_limit(sync, limit)
+            return budget
+
+    def leave(self, sync: Hashable) -> None:
+        with self.lock:
+            for budget in self._budgets.values():
+                budget.leave(sync)
 
     def quiet_in(self) -> float:
         """Seconds until forgetting these budgets could no longer break a limit."""
@@ -112,6 +137,10 @@ class Budgets:
         with self.lock:
             ends = (now + 1 if b.in_flight else max(b.quiet_at, b.paused_until) for b in self._budgets.values())
             return max(ends, default=now) - now
+
+
+class Holder(Protocol):
+    has_permit: bool
 
 
 class Permits:
@@ -139,25 +168,19 @@ class Permits:
             self._common.in_flight += 1
         return 0
 
-    def give_back(self, spent: bool) -> None:
+    def give_back(self, holder: Holder, spent: bool) -> None:
+        if not holder.has_permit:
+            return
         with self._lock:
+            if not holder.has_permit:  # a stuck job's permit is taken back from another thread
+                return
+            holder.has_permit = False
             for budget in self._both:
                 budget.in_flight -= 1
                 if budget.limit and (not spent or budget.spend(budget.limit, time.monotonic())):
-                    _wake_all(budget)
-
-    def set_limit(self, limit: RateLimit | None) -> None:
-        with self._lock:
-            self._own.set_limit(limit)
-            _wake_all(self._own)
+                    budget.wake_all()
 
     def forget(self, wake: Callable[[], None]) -> None:
         with self._lock:
             for budget in self._both:
                 budget.waiting.pop(wake, None)
-
-
-def _wake_all(budget: Budget) -> None:
-    for wake in budget.waiting:
-        wake()
-    budget.waiting.clear()

@@ -94,16 +94,16 @@ class Job:
         return outcome
 
     def return_permit(self, spent: bool) -> None:
-        if self.has_permit:
-            self.has_permit = False
-            self._scope.permits.give_back(spent)
+        self._scope.permits.give_back(self, spent)
 
     def _advance(self, outcome: Outcome) -> bool:
         hook: str | None = "should_proceed"
         try:
             if self._fetcher is None:
                 step = self._step or self._instantiate()
-                if not step.should_proceed():
+                if not (proceed := step.should_proceed()):
+                    if proceed is None:
+                        raise Fail("should_proceed() returned None: return True to fetch for this parent, or False")
                     outcome.declined = outcome.complete = True
                     return False
                 hook = "setup"
@@ -144,6 +144,8 @@ class Job:
 
     def _recover(self, error: BaseException, hook: str, outcome: Outcome) -> bool:
         problem = explain(error) if isinstance(error, Retry | SkipParent | Fail) else self._blame(error, hook)
+        if isinstance(error, Retry | Fail) and not self._scope.is_fetching():
+            return False  # the stop broke off the call; that is no fault of the source
         if isinstance(error, Retry):
             self._patience = self._patience or Patience(self._scope.retries)
             try:

@@ -7,7 +7,7 @@ from itertools import compress
 from msgspec import Struct
 
 from hagrid_actors.model.beans import Bean
-from hagrid_actors.model.hooks import Refined
+from hagrid_actors.model.hooks import Identifiers, Refined
 from hagrid_actors.runtime.actor import Ref, tell
 from hagrid_actors.runtime.credit import Credit
 from hagrid_actors.runtime.messages import Parents, ParentsDone
@@ -19,6 +19,13 @@ class Child(Struct, frozen=True):
     node: Ref
     takes: tuple[type[Bean], ...]
     queue: Credit
+    identifiers: dict[type[Bean], Identifiers]
+    """For a type that other steps make too, unseen by this child: their copy must not cost it a parent."""
+
+    def send(self, parents: list[Bean]) -> None:
+        if parents:
+            self.queue.spend(len(parents))
+            tell(self.node, Parents(parents))
 
 
 class Outbox:
@@ -34,6 +41,10 @@ class Outbox:
     def add(self, page: Refined) -> list[Bean]:
         """Returns the records that are the first with their identifier, and so are passed on."""
         records = page.records
+        for child in self.children:
+            if own := child.identifiers:
+                pairs = zip(records, page.identifiers, strict=True)
+                child.send([bean for bean, key in pairs if type(bean) in own and own[type(bean)].claim([key])[0]])
         if len(self._held) == 1:
             [(kind, held)] = self._held.items()
             if page.identifiers:
@@ -56,8 +67,7 @@ class Outbox:
                 batch = held[start : start + batch_size]
                 for child in self.children:
                     if kind in child.takes:
-                        child.queue.spend(len(batch))
-                        tell(child.node, Parents(batch))
+                        child.send(batch)
                 self._routers[kind].send(batch)
             held.clear()
 

@@ -47,6 +47,10 @@ class PerItem(Actor):
             job.deliver(outcome)
             job = following
 
+    def return_permits(self) -> None:
+        for job in filter(None, (self.job, *self.due)):
+            job.return_permit(spent=True)
+
     def on_death(self, problem: Problem) -> None:
         self.pool.bury(self, problem)
 
@@ -111,6 +115,7 @@ class Pool:
         with self._lock:
             share.on_closed = None
             for worker in list(share.workers):
+                worker.return_permits()
                 self._release(worker, share)
             self._assign()
 
@@ -145,9 +150,7 @@ class Pool:
             share = worker.share
             if worker in self._idle:
                 self._idle.remove(worker)
-            for job in (worker.job, *worker.due):
-                if job:
-                    job.return_permit(spent=True)
+            worker.return_permits()
             if share:
                 share.resting = {job for job in share.resting if job.home is not worker}
                 share.on_failure("PerItem", problem)
@@ -198,24 +201,26 @@ class Pool:
                     break
 
     def _worker_for(self, share: Share) -> PerItem | None:
-        if not self._may_grow(share):
+        if not (self._may_grow(share) and (self._idle or self._start_worker(share))):
             # The resident may be waiting for this very job to make room, so it lends its thread, within its own sync.
             return share.parked.popitem()[0] if share.parked else None
-        if not self._idle:
-            born: list[PerItem] = []
-            try:
-                PerItem.start(self._threads, self, born)
-            except RuntimeError as error:
-                if not share.workers:
-                    share.on_failure("PerItem", explain(error, "starting a worker thread"))
-                return None
-            self._idle += born
         worker = self._idle.pop()
         worker.share = share
         self._holders += not share.workers
         self._held += 1
         share.workers.add(worker)
         return worker
+
+    def _start_worker(self, share: Share) -> bool:
+        born: list[PerItem] = []
+        try:
+            PerItem.start(self._threads, self, born)
+        except RuntimeError as error:
+            if not share.workers:
+                share.on_failure("PerItem", explain(error, "starting a worker thread"))
+            return False
+        self._idle += born
+        return True
 
     def _may_grow(self, share: Share) -> bool:
         """A request in flight can't be taken back, so fairness means leaving room for those who come later."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Hashable
+from difflib import get_close_matches
 from typing import Any
 
 from hagrid_actors.model.config import Config, StepConfig
@@ -29,12 +29,12 @@ class TraverserSettings:
         self._plan = plan
         self._config = config
         self._sync_limit = sync_limit
-        # Each sync brings a new RateLimit object, so it is known by its figures.
-        self._common_key = (sync_limit.calls, sync_limit.seconds) if sync_limit else origin
+        self._origin = origin
         self._lock = threading.Lock()
-        self._permits: dict[Hashable, Permits] = {}
+        self._budgets: Budgets | None = None
         self._keys = {step: self._budget_key(each) for step, each in plan.steps.items()}
         self._limits = {self._keys[step]: each.hierarchy.rate_limit for step, each in plan.steps.items()}
+        _refuse_misspellings(list(config.traverser.steps), [step.__name__ for step in connector.steps])
         for step, each in plan.steps.items():
             declared, given = each.hierarchy.rate_limit, self._overrides(each)
             if given.rate_limit or given.duration:
@@ -45,36 +45,42 @@ class TraverserSettings:
                     calls, given.duration or (declared.seconds if declared else 1)
                 )
 
-    def set_step_rate_limit(self, step: type[Step], calls: int, seconds: float = 1) -> None:
+    def set_step_rate_limit(self, step: type[Step] | str, calls: int, seconds: float = 1) -> None:
         """Takes effect at once, and counts the calls already made. A shared RateLimit changes for all its steps."""
-        if step not in self._steps:
-            raise ConfigError(f"{type_name(step)} is not a step of this sync's connector")
+        wanted = step
+        step = next((each for each in self._steps if wanted in (each, each.__name__)), "")
+        if isinstance(step, str):
+            raise ConfigError(f"{type_name(wanted)} is not a step of this sync's connector")
         limit = RateLimit(calls, seconds)
         if step in self._keys:
             with self._lock:
                 self._limits[self._keys[step]] = limit
-                if permits := self._permits.get(self._keys[step]):
-                    permits.set_limit(limit)
+                if self._budgets:
+                    self._budgets.state(self, self._keys[step], limit)
 
     def _attach(self, budgets: Budgets, sync: weakref.ref[SyncContext]) -> list[NodeSetup]:
         """Take up the namespace's budgets, as the sync starts to run."""
-        common = budgets.get(("sync", self._common_key))
-        with budgets.lock:
-            common.set_limit(self._sync_limit)
         with self._lock:
-            for key, limit in self._limits.items():
-                self._permits[key] = Permits(budgets, budgets.get(key), common)
-                self._permits[key].set_limit(limit)
+            self._budgets = budgets
+            # Each sync may bring a new RateLimit object, so the whole sync's budget goes by its server.
+            common = budgets.state(self, self._origin, self._sync_limit)
+            own = {key: budgets.state(self, key, limit) for key, limit in self._limits.items()}
         return [
             NodeSetup(
                 plan,
                 self._overrides(plan).concurrency or plan.hierarchy.concurrency,
-                self._permits[self._keys[step]],
+                Permits(budgets, own[self._keys[step]], common),
                 RetryPolicy(self._config.http),
                 sync,
             )
             for step, plan in self._plan.steps.items()
         ]
+
+    def _detach(self) -> None:
+        with self._lock:
+            if self._budgets:
+                self._budgets.leave(self)
+            self._budgets = None
 
     def _overrides(self, plan: StepPlan) -> StepConfig:
         named = (given for name, given in self._config.traverser.steps.items() if same_name(name, plan.name))
@@ -83,6 +89,18 @@ class TraverserSettings:
     @staticmethod
     def _budget_key(plan: StepPlan) -> Any:
         return plan.hierarchy.rate_limit or plan.step
+
+
+def _refuse_misspellings(configured: list[str], steps: list[str]) -> None:
+    """An unknown name may be another connector's step; one that is nearly ours would drop a limit in silence."""
+    unconfigured = [step for step in steps if not any(same_name(name, step) for name in configured)]
+    for name in configured:
+        if not any(same_name(name, step) for step in steps):
+            for meant in get_close_matches(name, unconfigured, n=1, cutoff=0.75):
+                raise ConfigError(
+                    f"traverser.steps.{name} is no step of this connector: did you mean {meant}? "
+                    f"If it belongs to another connector, add `{meant}: {{}}` beside it"
+                )
 
 
 def same_name(typed: str, name: str) -> bool:

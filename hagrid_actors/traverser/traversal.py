@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from hagrid_actors.model.guard import Problem
+from hagrid_actors.model.hooks import Identifiers, overrides
 from hagrid_actors.model.report import SyncStatus
 from hagrid_actors.model.steps import ParentStep, Step
 from hagrid_actors.runtime.actor import Dismiss, Ref, tell, unexpected
@@ -99,9 +100,18 @@ class DagTraversal(SyncActor):
             queue = Credit(2 * max(run.batch_size, 4 * setup.concurrency))
             node = DagNode.start(run, children[step], setup, queue, self._pool, self._share)
             self._nodes.append(node)
-            for above, takes in setup.plan.feeds.items():
+            feeds = setup.plan.feeds
+            partly_seen = {
+                kind: Identifiers()
+                for kinds in feeds.values()
+                for kind in kinds
+                if overrides(kind, "unique_identifier") and not set(run.plan.makers(kind)) <= set(feeds)
+            }
+            for above, kinds in feeds.items():
                 if above is not step:
-                    children[above].append(Child(node, takes, queue))
+                    takes = tuple(kind for kind in kinds if kind not in partly_seen)
+                    own = {kind: partly_seen[kind] for kind in kinds if kind in partly_seen}
+                    children[above].append(Child(node, takes, queue, own))
         root = DagNode.start(run, children[ParentStep], None, Credit(1), self._pool, self._share)
         self._nodes.append(root)
         self._unfinished = len(self._stages) + len(self._nodes)

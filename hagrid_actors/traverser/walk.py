@@ -29,7 +29,8 @@ from hagrid_actors.traverser.retries import RetryPolicy
 
 _LINGER = 0.01
 """The longest that a batch waits to fill."""
-_LONGEST_LOOP = 64
+_ANCESTORS_COMPARED = 256
+_REPEATS_IN_A_LOOP = 8
 _OPEN_FOR_EACH_CALL = 4
 """Parents that wait for a retry leave their turn to others, up to this multiple of `concurrency`."""
 
@@ -215,10 +216,11 @@ class Walk:
 
 
 def _is_own_ancestor(bean: Bean) -> bool:
-    """Looks only a bounded way up, so that a deep tree stays cheap."""
-    ancestor = parent_of(bean)
-    for _ in range(_LONGEST_LOOP):
-        if ancestor is None or ancestor == bean:
+    """Two real folders may look alike, as with src/src, so only many repeats make a loop."""
+    ancestor, repeats = parent_of(bean), 0
+    for _ in range(_ANCESTORS_COMPARED):
+        if ancestor is None:
             break
+        repeats += ancestor == bean
         ancestor = parent_of(ancestor)
-    return ancestor == bean
+    return repeats >= _REPEATS_IN_A_LOOP

@@ -1,0 +1,101 @@
+"""The default transport: urllib3 opens the connections, with their TLS and proxies, and we keep them alive."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections import deque
+from typing import Any
+
+from urllib3.connection import HTTPConnection
+
+from hagrid_actors.http.adapter import LONGEST_CONNECT, Adapter, Route
+from hagrid_actors.http.calls import Call, current
+from hagrid_actors.http.replies import Received
+from hagrid_actors.http.wire import read_reply, request_head
+
+_TRUSTED_SECONDS = 0.1
+"""A connection that served a request this recently takes a GET without first being asked whether it is alive."""
+
+
+class LeanAdapter(Adapter):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._idle: deque[tuple[HTTPConnection, float]] = deque()
+        self._trusting = True
+        tls = {"ssl_context": route.tls} if route.tls else {}
+        manager = self.proxy_manager_for(route.proxy) if route.proxy else self.poolmanager
+        self._factory: Any = manager.connection_from_url(route.origin, pool_kwargs=tls)
+        self._tunnels = bool(self._factory.proxy and route.tls)
+        forwards = self._factory.proxy and not route.tls
+        self._prefix = route.origin if forwards else ""
+        self._proxy_lines = list(self._factory.proxy_headers.items()) if forwards else []
+        self._host_line = [("Host", route.origin.partition("://")[2])]
+
+    def transfer(self, method: str, target: str, headers: Any, body: bytes | None) -> Received:
+        call: Call = current.call
+        lines = [*(() if "Host" in headers else self._host_line), *self._proxy_lines, *headers._store.values()]
+        message = request_head(method, self._prefix + target, lines) + (body or b"")
+        connection = self._reuse(self._trusting and method == "GET") or self._connect()
+        reusable = False
+        try:
+            sock: Any = connection.sock
+            if not call.attach(getattr(sock, "socket", sock)):  # TLS inside TLS wraps the real one
+                raise TimeoutError
+            call.sent = True
+            sock.sendall(message)
+            received, reusable = read_reply(sock, method == "HEAD", self.route.max_body)
+            return received
+        except OSError:
+            self._trusting = False  # this may be a server that closes connections unannounced
+            raise
+        finally:
+            if call.attach(None) and reusable:
+                self._idle.append((connection, time.monotonic()))
+            else:
+                connection.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].close()
+        super().close()
+
+    def _reuse(self, on_trust: bool) -> HTTPConnection | None:
+        while True:
+            try:
+                connection, last_used = self._idle.pop()
+            except IndexError:
+                return None
+            if (on_trust and time.monotonic() - last_used < _TRUSTED_SECONDS) or connection.is_connected:
+                return connection
+            connection.close()
+
+    def _connect(self) -> HTTPConnection:
+        connection: HTTPConnection = self._factory._new_conn()
+        connection.timeout = min(self.route.timeout, LONGEST_CONNECT)
+        spares: list[socket.socket] = []
+        open_socket = connection._new_conn
+
+        def open_breakable_socket() -> socket.socket:
+            sock = open_socket()
+            spares.append(sock.dup())  # a TLS handshake takes over the original, and could not be broken off
+            if not current.call.attach(spares[0]):
+                sock.shutdown(socket.SHUT_RDWR)
+            return sock
+
+        vars(connection)["_new_conn"] = open_breakable_socket
+        try:
+            if self._tunnels:
+                self._factory._prepare_proxy(connection)
+            else:
+                connection.connect()
+        except BaseException:
+            connection.close()
+            raise
+        finally:
+            del vars(connection)["_new_conn"]
+            current.call.attach(None)
+            for spare in spares:
+                spare.close()
+        connection.sock.settimeout(None)  # a timeout costs a poll for each read
+        return connection

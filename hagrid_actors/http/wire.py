@@ -1,0 +1,100 @@
+"""One request and its reply on an open socket, parsed by llhttp.
+
+http.client would do, but it reads headers with the e-mail parser and makes eight system calls where two serve. Each
+call hands the GIL to another worker, and together they cost more than all the rest of a small request.
+"""
+
+from __future__ import annotations
+
+import re
+import socket
+from collections.abc import Iterable
+from http.client import HTTPException, IncompleteRead, RemoteDisconnected
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from hagrid_actors.http.replies import Received, TooLarge
+from hagrid_actors.model.errors import Fail
+
+_MOST_HEAD = 2**20
+_READ = 2**16
+_HEAD = re.compile(r"[\w-]+ [!-~]+ HTTP/1\.1\r\n(?:[!-9;-~]+: [^\r\n\0]*\r\n)*", re.ASCII).fullmatch
+
+
+def request_head(method: str, target: str, headers: Iterable[tuple[str, str | bytes]]) -> bytes:
+    lines = [f"{name}: {value.decode('latin-1') if isinstance(value, bytes) else value}\r\n" for name, value in headers]
+    head = f"{method} {target} HTTP/1.1\r\n{''.join(lines)}"
+    if head.count("\n") != len(lines) + 1 or not _HEAD(head):
+        raise Fail("the request's method, URL or a header holds a character that HTTP doesn't allow there")
+    return f"{head}\r\n".encode("latin-1")
+
+
+class _Listener:
+    """Collects what the parser finds."""
+
+    def __init__(self) -> None:
+        self.reason = b""
+        self.lines: list[tuple[bytes, bytes]] = []
+        self.chunks: list[bytes] = []
+        self.on_body = self.chunks.append
+        self.parser: HttpResponseParser | None = None
+        self.status = 0
+        self.complete = False
+        self.reusable = False
+
+    def on_message_begin(self) -> None:
+        if self.complete:
+            raise HTTPException("more than one reply")
+
+    def on_status(self, reason: bytes) -> None:
+        self.reason += reason
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.lines.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        assert self.parser
+        if (status := self.parser.get_status_code()) >= 200:
+            self.status, self.reusable = status, self.parser.should_keep_alive()
+        else:  # an interim reply; the real one follows
+            self.reason, self.lines = b"", []
+
+    def on_message_complete(self) -> None:
+        self.complete = bool(self.status)
+
+    def header(self, name: bytes) -> bytes | None:
+        return next((value for key, value in self.lines if key.lower() == name), None)
+
+
+def read_reply(sock: socket.socket, head_only: bool, most: int) -> tuple[Received, bool]:
+    """The reply, and whether the socket can carry another request."""
+    found = _Listener()
+    parser = found.parser = HttpResponseParser(found)
+    parser.set_dangerous_leniencies(
+        lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+    )
+    size, allowed = 0, _MOST_HEAD
+    try:
+        while data := sock.recv(_READ):
+            size += len(data)
+            parser.feed_data(data)
+            if found.complete or (head_only and found.status):
+                break
+            if found.status and allowed == _MOST_HEAD:
+                allowed += most
+                if int(found.header(b"content-length") or 0) > most:
+                    raise TooLarge(most)
+            if size > allowed:
+                raise TooLarge(most) if found.status else Fail("the reply's headers are over 1 MB")
+        else:
+            if not found.status:
+                raise RemoteDisconnected("the server closed the connection without a reply")
+            if found.header(b"content-length") or found.header(b"transfer-encoding"):
+                raise IncompleteRead(b"".join(found.chunks))
+    except (HttpParserError, HttpParserUpgrade) as error:
+        if not found.complete:
+            raise HTTPException(f"the reply is not valid HTTP: {error}") from None
+        found.reusable = False  # something followed the reply
+    finally:
+        found.parser = None  # the two would be a cycle
+    return Received(found.status, found.reason, found.lines, b"".join(found.chunks)), found.reusable and found.complete
