@@ -2,14 +2,19 @@
 
 from msgspec import field
 
-from hagrid_actors.http.auth import BearerToken
-from hagrid_actors.http.paginators import LinkHeader, NextUrl, Paginator
+from hagrid_actors.http.auth import ApiKey, BearerToken
+from hagrid_actors.http.decoding import read
+from hagrid_actors.http.locations import Header, InJson
+from hagrid_actors.http.oauth2 import OAuth2, Tokens
+from hagrid_actors.http.paginators import Cursor, LinkHeader, NextUrl, Offset, OnePage, PageNumber, Paginator
+from hagrid_actors.http.progress import Progress
 from hagrid_actors.http.step import HttpStep
 from hagrid_actors.model.analytics import Event
 from hagrid_actors.model.assets import fresh_join
 from hagrid_actors.model.beans import Asset, Bean, FreshIndex
 from hagrid_actors.model.connector import Connector
 from hagrid_actors.model.context import SyncContext
+from hagrid_actors.model.dates import EpochMillis, EpochSeconds
 from hagrid_actors.model.errors import (
     ConfigError,
     ConnectorError,
@@ -21,6 +26,7 @@ from hagrid_actors.model.errors import (
     SyncCancelled,
     SyncFailed,
     SyncIncomplete,
+    Throttled,
     UsageError,
 )
 from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
@@ -35,6 +41,7 @@ __all__ = [
     "ADDED",
     "REMOVED",
     "ActorSystem",
+    "ApiKey",
     "Asset",
     "Bean",
     "BearerToken",
@@ -44,18 +51,28 @@ __all__ = [
     "Connector",
     "ConnectorError",
     "Consumer",
+    "Cursor",
+    "EpochMillis",
+    "EpochSeconds",
     "Event",
     "Expression",
     "Fail",
     "FreshIndex",
     "HagridError",
+    "Header",
     "HttpStep",
+    "InJson",
     "Incident",
     "LinkHeader",
     "NextUrl",
+    "OAuth2",
+    "Offset",
+    "OnePage",
     "Page",
+    "PageNumber",
     "Paginator",
     "ParentStep",
+    "Progress",
     "QueryError",
     "RateLimit",
     "Retry",
@@ -68,10 +85,13 @@ __all__ = [
     "SyncIncomplete",
     "SyncReport",
     "SyncStatus",
+    "Throttled",
     "Token",
+    "Tokens",
     "UsageError",
     "attr",
     "field",
     "fresh_hierarchy",
     "fresh_join",
+    "read",
 ]

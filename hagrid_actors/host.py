@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
+from hagrid_actors.http.adapter import Adapter, Route
 from hagrid_actors.http.transport import Transport
 from hagrid_actors.model.config import Config
 from hagrid_actors.model.errors import UsageError
@@ -22,12 +24,12 @@ _JOIN_SECONDS = 0.4
 class SyncHost:
     """Holds a sync only from its start to its end."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, make_adapter: Callable[[Route], Adapter] | None) -> None:
         self.config = config
         self.threads = Threads()
         self.timer = Timer(self.threads)
         try:
-            self.transport = Transport(config.http, self.timer)
+            self.transport = Transport(config.http, self.timer, make_adapter)
         except BaseException:
             self.timer.stop()
             raise

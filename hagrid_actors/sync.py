@@ -67,13 +67,17 @@ class Sync:
         baggage: Mapping[str, Any],
         rate_limit: RateLimit | None,
         only: Iterable[type | str] | None,
+        limit: int | None,
         services: Iterable[object] | Mapping[type, object],
     ) -> None:
         if not isinstance(rate_limit, RateLimit | None):
             raise ConfigError(f"rate_limit must be a RateLimit(calls, seconds), not {rate_limit!r}")
         if not isinstance(namespace, str):
             raise ConfigError(f"namespace must be text, not {namespace!r}")
+        if limit is not None and not (isinstance(limit, int) and limit >= 1):
+            raise ConfigError(f"limit must be a number of records, 1 or more, not {limit!r}")
         self.connector = connector
+        self._limit = limit
         self.namespace = namespace
         self.baggage = dict(baggage)
         self.processor_config = copy(host.config.processor)
@@ -172,7 +176,7 @@ class Sync:
             if self._ending:
                 return True
             self._began = time.monotonic()
-            run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer)
+            run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._limit)
             setups = self.traverser_config._attach(budgets, weakref.ref(self))
             try:
                 tell(DagTraversal.start(run, _Stages(self, run), host.pool, setups), Start())

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack
 
 from hagrid_actors.config_file import ConfigSource, load_config
 from hagrid_actors.host import SyncHost
-from hagrid_actors.http.auth import from_config
+from hagrid_actors.http.adapter import Adapter, Route
+from hagrid_actors.http.auth_config import credentials_from
 from hagrid_actors.http.session import Auth
 from hagrid_actors.model.config import Config
 from hagrid_actors.model.connector import Connector
@@ -29,6 +30,8 @@ class SyncOptions(TypedDict, total=False):
     """One budget for every call of the sync, on top of the steps' own."""
     only: Iterable[type | str] | None
     """Fetch just what these assets or steps need."""
+    limit: int | None
+    """For a trial: each step stops after this many records. A sync that this cuts short ends CANCELLED."""
     services: Iterable[object] | Mapping[type, object] | None
     """Objects for hooks to find with `get_service`."""
 
@@ -36,10 +39,9 @@ class SyncOptions(TypedDict, total=False):
 class ActorSystem:
     """Safe from any thread. Use it as a context manager, or call `stop`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, make_adapter: Callable[[Route], Adapter] | None = None) -> None:
         self.config = config
-        self._auth = from_config(config.connector.auth) if config.connector.auth else None
-        self._host = SyncHost(config)
+        self._host = SyncHost(config, make_adapter)
 
     @classmethod
     def start(cls, config: ConfigSource = None) -> Self:
@@ -68,8 +70,7 @@ class ActorSystem:
         defaults = self.config.connector
         base_url = options.get("base_url") or defaults.base_url
         # The configured credentials are for the configured server, not for whichever one a sync names.
-        auth = self._auth if defaults.base_url in (None, base_url) else None
-        if self._auth and auth is None and "auth" not in options:
+        if defaults.auth and "auth" not in options and defaults.base_url not in (None, base_url):
             raise ConfigError(
                 "connector.auth belongs to connector.base_url: for another base_url pass auth=, or auth=None"
             )
@@ -78,12 +79,18 @@ class ActorSystem:
             connector or self.connector,
             namespace=options.get("namespace", defaults.namespace),
             base_url=base_url,
-            auth=options.get("auth", auth),
+            auth=self.auth if "auth" not in options else options.get("auth"),
             baggage={**defaults.baggage, **(options.get("baggage") or {})},
             rate_limit=options.get("rate_limit"),
             only=options.get("only"),
+            limit=options.get("limit"),
             services=options.get("services") or (),
         )
+
+    @cached_property
+    def auth(self) -> Auth | None:
+        """The credentials of `connector.auth`. One object serves every sync, so a token is refreshed once."""
+        return credentials_from(self.config.connector.auth) if self.config.connector.auth else None
 
     @cached_property
     def connector(self) -> Connector:

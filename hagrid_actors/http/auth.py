@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from requests import PreparedRequest
+from collections.abc import Callable, Iterable
+
+from requests import PreparedRequest, Request, Response
 from requests.auth import AuthBase
 
-from hagrid_actors.model.config import AuthConfig
+from hagrid_actors.http.urls import with_params
 from hagrid_actors.model.errors import ConfigError
+from hagrid_actors.model.secrets import Secrets
 
 
 class Credentials(AuthBase):
+    """A requests auth that can also renew itself."""
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(***)"
+
+    def get_ready(self, send: Callable[[Request], Response], secrets: Secrets) -> None:
+        """Runs before each attempt. `send` makes a call of its own."""
+
+    def was_refused(self, request: PreparedRequest, renew: bool) -> bool:
+        """After a 401: whether another attempt would carry other credentials. `renew` allows getting new ones."""
+        return False
+
+    def secret_values(self) -> Iterable[str | None]:
+        return ()
 
 
 def clean_secret(value: object, what: str) -> str:
@@ -23,16 +38,30 @@ def clean_secret(value: object, what: str) -> str:
     return value.strip()
 
 
-class BearerToken(Credentials):
+class ApiKey(Credentials):
+    """Sends a key in a `header` (X-Api-Key by default), after `prefix` if there is one; or as the query's `param`."""
+
+    def __init__(self, key: str, *, header: str | None = None, param: str | None = None, prefix: str = "") -> None:
+        if param and (header or prefix):
+            raise ConfigError("an API key goes in a header or in a param, not both")
+        self._key = clean_secret(key, "the API key")
+        self._param = param
+        self._header = header or "X-Api-Key"
+        self._value = f"{prefix.strip()} {self._key}".lstrip().encode().decode("latin-1")
+
+    def __call__(self, request: PreparedRequest) -> PreparedRequest:
+        if self._param:
+            request.url = with_params(request.url or "", {self._param: self._key})
+        else:
+            request.headers[self._header] = self._value
+        return request
+
+    def secret_values(self) -> Iterable[str | None]:
+        return (self._key,)
+
+
+class BearerToken(ApiKey):
     """Sends `Authorization: Bearer <token>`."""
 
     def __init__(self, token: str) -> None:
-        self._token = clean_secret(token, "the bearer token")
-
-    def __call__(self, request: PreparedRequest) -> PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self._token}"
-        return request
-
-
-def from_config(config: AuthConfig) -> Credentials:
-    return BearerToken(config.token)
+        super().__init__(clean_secret(token, "the bearer token"), header="Authorization", prefix="Bearer")

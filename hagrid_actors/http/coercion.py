@@ -8,16 +8,21 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Raw, inspect
 
+from hagrid_actors.model.dates import MICROSECONDS_EACH
+
 Mend = Callable[[bytes], bytes]
 
 _WHOLE = re.compile(rb'("?)(0|-?[1-9]\d*)(?:\.0+)?\1').fullmatch  # not "007", whose zeros may matter
 _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?").fullmatch
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BOOLEANS = {b'"true"': b"true", b'"false"': b"false", b"1": b"true", b"0": b"false"}
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -44,6 +49,14 @@ def _to_bool(token: bytes) -> bytes:
     return _BOOLEANS.get(token.lower(), token)
 
 
+def _from_epoch(microseconds_each: int, token: bytes) -> bytes:
+    number = _to_float(token)
+    with suppress(ArithmeticError):  # out of range: it stays a number, which the decoder refuses
+        if _NUMBER(number) and len(number) < 40 and (amount := Decimal(number.decode())).adjusted() < 20:
+            return msgspec.json.encode(_EPOCH + timedelta(microseconds=round(amount * microseconds_each)))
+    return token
+
+
 _SCALARS: dict[type, Mend] = {
     inspect.IntType: _to_int,
     inspect.FloatType: _to_float,
@@ -54,6 +67,8 @@ _SCALARS: dict[type, Mend] = {
 
 def _for(info: inspect.Type, structs: dict[type, Mend]) -> Mend:
     if isinstance(info, inspect.Metadata):
+        if unit := (info.extra or {}).get(MICROSECONDS_EACH):
+            return partial(_from_epoch, unit)
         return _for(info.type, structs)
     if isinstance(info, inspect.UnionType):
         options = [option for option in info.types if not isinstance(option, inspect.NoneType)]

@@ -6,8 +6,9 @@ import operator
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import contextmanager, suppress
+from difflib import SequenceMatcher
+from functools import lru_cache, reduce
 from typing import Any
 
 import msgspec
@@ -16,12 +17,13 @@ from requests import Response
 
 from hagrid_actors.http.coercion import mender
 from hagrid_actors.model.beans import Bean
-from hagrid_actors.model.errors import Fail, Retry
+from hagrid_actors.model.errors import Fail, Retry, Signal
 from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.paths import Keys, Path, split
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
+_EMPTY = (b"null", b"false", b'""', b"[]", b"{}", b"0")
 _CHARSET = re.compile(r"charset\s*=\s*[\"']?(?!utf-?8)([\w-]+)", re.IGNORECASE)
 _BYTE_OFFSET = re.compile(r"\(byte (\d+)\)")
 _ERROR_PATH = re.compile(r"at `\$(.*)`$")
@@ -53,6 +55,7 @@ class Body:
             except (LookupError, UnicodeError) as error:
                 raise Fail(f"the body is not in its stated charset, {charset[1]}: {error}") from None
         self._data = data.removeprefix(BOM_UTF8).lstrip()
+        self._digest: int | None = None
         self._levels: dict[Keys, dict[str, Raw] | list[Raw]] = {}
 
     @staticmethod
@@ -79,6 +82,40 @@ class Body:
                 return None
         return value
 
+    def count(self, keys: Keys) -> int | None:
+        """The length of the list at `keys`; None if there is no such list."""
+        with suppress(ValueError, RecursionError, Signal):
+            if (found := self.find(keys)) is not None:
+                return len(_items(found))
+        return None
+
+    def digest(self, keys: Keys) -> int:
+        """Of the records alone, since the rest of a repeated page may differ, by a time or a request id."""
+        if self._digest is None:
+            found = None
+            with suppress(Signal):
+                found = self.find(keys)
+            self._digest = hash(self._data if found is None else bytes(found))
+        return self._digest
+
+    def stated_error(self) -> str | None:
+        for key in ("errors", "error"):
+            found = self.find((key,)) if self._data[:1] == b"{" else None
+            if found is not None and b"".join(bytes(found).split()) not in _EMPTY:
+                return excerpt(found)
+        return None
+
+    def near_miss(self, keys: Keys) -> str | None:
+        """Where `keys` leads nowhere: a path that differs only by a slip in one key, and leads to a value."""
+        for depth, key in enumerate(keys):
+            level = self._levels.get(keys[:depth])
+            if isinstance(level, dict) and key not in level:
+                for other in level:
+                    path = (*keys[:depth], other, *keys[depth + 1 :])
+                    if _is_slip(key, other) and bytes(self.find(path) or b"null") not in _EMPTY:
+                        return ".".join(path)
+        return None
+
     def require(self, keys: Keys, what: str) -> bytes | Raw:
         found = self.find(keys)
         if found is None:
@@ -102,6 +139,12 @@ class Body:
         wanted = f" with {'.'.join(keys)!r}" if keys else ""
         kind = self._type or "no content type"
         return Fail(f"expected JSON{wanted}, but {error}{near}; the reply ({kind}) is: {excerpt(self._data)}")
+
+
+@lru_cache(maxsize=4096)
+def _is_slip(typed: str, actual: str) -> bool:
+    typed, actual = (re.sub(r"[\W_]", "", key.lower()) for key in (typed, actual))
+    return sorted(typed) == sorted(actual) or SequenceMatcher(None, typed, actual).ratio() >= 0.85
 
 
 def first_byte(data: bytes | Raw) -> bytes:
@@ -140,6 +183,8 @@ class RecordDecoder:
         with body.explaining(keys):
             items = _items(data) if start == b"[" else [msgspec.json.decode(data, type=Raw)]
         if start == b"n":
+            if error_text := body.stated_error():
+                raise Fail(f"the reply has no records, and this error: {error_text}")
             return [], []
         # With no required field, an envelope would pass for one empty record.
         if start == b"{" and self._takes_anything and self._keys and self._keys.isdisjoint(_members(data)):
@@ -150,6 +195,10 @@ class RecordDecoder:
                 beans.append(self._decode_one(item))
             except msgspec.ValidationError as error:
                 hint = "; if the records are in a list inside it, set `records`" if start == b"{" else ""
+                if str(error).startswith("Expected `datetime") and (
+                    "got `int`" in str(error) or "got `float`" in str(error)
+                ):
+                    hint = "; for a date sent as a number, declare EpochSeconds or EpochMillis, whichever its unit is"
                 cause = (
                     f"record {number} is no valid {self._name}: {error}{_value_at(item, error)}; it is {excerpt(item)}"
                 )

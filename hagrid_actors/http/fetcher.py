@@ -1,42 +1,57 @@
-"""Drives an HttpStep's hooks for one parent, one call at a time."""
+"""Drives an HttpStep's hooks for one parent, a page at a time, and checks that the pages add up."""
 
 from __future__ import annotations
 
-from copy import copy
 from typing import TYPE_CHECKING
 
-from requests import PreparedRequest, Request, Response
+from requests import Request, Response
 
+from hagrid_actors.http.caller import Caller
 from hagrid_actors.http.decoding import Body, CutShort
-from hagrid_actors.http.paginators import following
+from hagrid_actors.http.paginators import OnePage, Paginator
 from hagrid_actors.http.plan import HttpPlan
-from hagrid_actors.http.session import Resend, Session
+from hagrid_actors.http.progress import Progress
+from hagrid_actors.http.session import Session
+from hagrid_actors.http.throttling import quota_is_spent, wait_asked
 from hagrid_actors.model.beans import Bean, unshared
-from hagrid_actors.model.errors import Fail, Retry
-from hagrid_actors.model.fetcher import Fetched, Fetcher, FollowUp
+from hagrid_actors.model.errors import Fail, Retry, Unavailable
+from hagrid_actors.model.fetcher import Fetched, Fetcher
 from hagrid_actors.model.guard import Problem, explain
-from hagrid_actors.model.paths import split
+from hagrid_actors.model.paths import Keys, split
 
 if TYPE_CHECKING:
     from hagrid_actors.http.step import HttpStep
 
-MOST_REDIRECTS = 10
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_PUBLIC_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
+_ONE_PAGE = OnePage()
+_NOT_BEGUN = Progress()
 
 
 class HttpFetcher(Fetcher):
     def __init__(self, step: HttpStep, plan: HttpPlan) -> None:
         step._fetcher = self
         self.plan = plan
+        self.progress = _NOT_BEGUN
         self._step = step
         self._session = step.sync.get_service(Session)
+        self._caller = Caller(self._session)
+        self._paginator: Paginator = getattr(step, "paginator", None) or _ONE_PAGE
         self._request: Request | None = None
-        self._redirects: list[Request] = []
-        self._resend: PreparedRequest | None = None
         self._bad_records: list[Problem] = []
+        self._decoded: int | None = None
         self._asked: set[int] = set()
-        self._previous = b""
+        self._answers: set[int] = set()
+        self._previous: Response | None = None
+
+    @property
+    def is_graphql(self) -> bool:
+        body = self._request and self._request.json
+        return isinstance(body, dict) and isinstance(query := body.get("query"), str) and "{" in query
+
+    @property
+    def is_abroad(self) -> bool:
+        """Whether the latest call went without the sync's credentials."""
+        return self._session.auth is not None and self._caller.origin != self._session.origin
 
     def close(self) -> None:
         del self._step  # it points back here, and the pair would wait for the collector
@@ -44,112 +59,105 @@ class HttpFetcher(Fetcher):
     def decode(self, response: Response) -> list[Bean]:
         if self.plan.decoder is None:
             raise Fail("this step's bean can't be decoded from JSON, so parse must build it")
-        path = self._step.records
-        beans, problems = self.plan.decoder.decode(Body.of(response), () if path is None else split(path))
-        self._bad_records += problems
+        beans, self._bad_records = self.plan.decoder.decode(Body.of(response), self._records_path())
+        self._decoded = len(beans) + len(self._bad_records)
         return beans
 
     def fetch_page(self) -> Fetched:
-        self.called, self.status, self._bad_records = False, None, []
+        self.called, self.status, self.pause, self._bad_records, self._decoded = False, None, 0, [], None
+        before, may_repeat = self.progress, True
         try:
             if self._request is None:
                 self.hook = "first_request"
-                self._request = _checked(self._step.first_request(), "first_request")
-            return self._read(self._request, self._call(self._redirects[-1] if self._redirects else self._request))
+                self._request = self._paginator.first_request(_checked(self._step.first_request(), "first_request"))
+            self.hook = "request"
+            may_repeat = (self._request.method or "GET").upper() in _SAFE_METHODS or bool(self._step.idempotent)
+            return self._read(self._request, self._caller.call(self._request, may_repeat, self))
         except Retry as retry:
-            self._redirects.clear()
+            self.progress = before
+            self._caller.start_over()
             if retry.request is not None:
                 self._request = _checked(retry.request, "Retry(request=)")
-            elif isinstance(retry, CutShort) and self._request and not self._may_repeat(self._request):
+            elif isinstance(retry, CutShort) and not may_repeat:
                 advice = "it was not sent again, as it may have taken effect: set `idempotent = True` if that is safe"
-                raise Fail(f"{retry}; {advice}") from None
+                raise Unavailable(f"{retry}; {advice}") from None
             raise
 
-    def _may_repeat(self, request: Request) -> bool:
-        return (request.method or "GET").upper() in _SAFE_METHODS or bool(self._step.idempotent)
-
-    def _call(self, request: Request) -> Response:
-        self.hook = "request"
-        origin, url = self._session.locate(request)
-        self.url = url
-        prepared, self._resend = self._resend or self._session.prepare(request, origin, url), None
-        self.called = True
-        try:
-            response = self._session.send(prepared, origin)
-        except Resend as resend:
-            self._resend = resend.request
-            raise
-        self.status = response.status_code
-        response.url = url  # links are resolved against it, and must not inherit a key
-        if 300 < response.status_code < 309 and response.is_redirect:
-            self._redirect(request, response)
-        self._redirects.clear()
-        return response
-
-    def _redirect(self, request: Request, response: Response) -> None:
-        if len(self._redirects) >= MOST_REDIRECTS:
-            raise Fail(f"more than {MOST_REDIRECTS} redirects in a row")
-        # Headers arrive as Latin-1, and URLs are UTF-8.
-        location = response.headers["Location"].encode("latin-1").decode(errors="replace")
-        target = following(request, response, location)
-        if response.status_code == 303:
-            target = Request("GET", target.url, headers=target.headers, auth=target.auth)
-        elif response.status_code < 303 and not self._may_repeat(request):
-            raise Fail(f"a {request.method} was redirected to {location}: use that URL, or set `idempotent = True`")
-        self._redirects.append(self._led_to(target, request))
-        raise FollowUp
-
-    def _led_to(self, request: Request, previous: Request) -> Request:
-        """A step's own headers may hold a key, so they don't follow a server's lead to another origin."""
-        session = self._session
-        if session.locate(request)[0] in (session.origin, session.locate(previous)[0]):
-            return request
-        bare = copy(request)
-        bare.headers = {name: value for name, value in request.headers.items() if name.lower() in _PUBLIC_HEADERS}
-        bare.auth = bare.cookies = None
-        return bare
+    def _records_path(self) -> Keys:
+        path = self._step.records
+        return () if path is None else split(path)
 
     def _read(self, request: Request, response: Response) -> Fetched:
         step = self._step
+        if response.status_code == 404 and self.progress.pages and self._paginator.counts_pages:
+            if self.progress.total is None:
+                raise Fail(f"HTTP 404 after page {self.progress.pages}: if that is the end, give the paginator total=")
+            self.progress.require_all()
+            return Fetched(None, last=True)
         self.hook = "check"
         step.check(response)
+        if quota_is_spent(response):
+            self.pause = wait_asked(response) or 0
         self.hook = "parse"
-        beans = (unshared if "parse" in self.plan.own_hooks else list)(step.parse(response))
+        beans = unshared(step.parse(response)) if "parse" in self.plan.own_hooks else list(step.parse(response))
         self.hook = "next_request"
         try:
-            asked = _identity(request, self.url) if self._asked or self._may_continue() else 0
+            self._count(response, beans)
             following = step.next_request(request, response)
             if following is None:
-                return Fetched(beans, last=True, bad_records=self._bad_records)
-            self._advance(_checked(following, "next_request"), response, asked)
+                self.progress.require_all()
+            else:
+                self._advance(request, _checked(following, "next_request"), response)
         except Retry:
             raise
         except BaseException as error:
-            if response.content == self._previous:
+            if self._repeats(response):
                 beans, self._bad_records = [], []
-            return Fetched(beans, True, self._bad_records, explain(error, f"{type(step).__name__}.next_request"))
-        return Fetched(beans, last=False, bad_records=self._bad_records)
+            problem = explain(error, None if isinstance(error, Fail) else f"{type(step).__name__}.next_request")
+            return Fetched(beans, True, self._bad_records, problem)
+        return Fetched(beans, following is None, self._bad_records)
 
-    def _may_continue(self) -> bool:
-        return "next_request" in self.plan.own_hooks or self._step.paginator is not None
+    def _count(self, response: Response, beans: list[Bean]) -> None:
+        """The API counts its records, not the beans that a `parse` makes of them."""
+        records = self._decoded
+        if records is None and (self._paginator is not _ONE_PAGE or self._paginator.total_in(response, False)):
+            records = Body.of(response).count(self._records_path())
+        records = len(beans) if records is None else records
+        if records and self._paginator.counts_pages and self._digest(response) in self._answers:
+            raise Fail("the server sent the same records for another page: it ignores the paginator's param")
+        total = self._paginator.total_in(response, required=bool(records) and not self.progress.pages)
+        # Without credentials, another origin may count only what a stranger sees.
+        self.progress = self.progress.after(records, None if self.progress.pages and self.is_abroad else total)
 
-    def _advance(self, following: Request, response: Response, asked: int) -> None:
+    def _advance(self, request: Request, following: Request, response: Response) -> None:
+        asked = self._identity(request)
         if "next_request" in self.plan.own_hooks:
+            if getattr(self._step, "paginator", None) is not None and following.headers is request.headers:
+                following = self._caller.led_to(following, request)  # the paginator's own request, passed through
             # A scrolling API takes the same request again and again, so only the same reply makes a loop.
-            asked = upcoming = hash((asked, response.content))
+            asked = hash((asked, response.content))
             is_loop = asked in self._asked
         else:
-            following = self._led_to(following, self._request or following)
-            upcoming = _identity(following, self._session.locate(following)[1])
+            following = self._caller.led_to(following, request)
+            upcoming = self._identity(following)
             is_loop = upcoming == asked or upcoming in self._asked
         if is_loop:
             raise Fail("the next page is one that was already fetched, so paging would loop; check the paginator")
         self._asked.add(asked)
-        self._request, self._previous = following, response.content
+        if self._paginator.counts_pages:
+            self._answers.add(self._digest(response))
+        self._request, self._previous = following, response
 
+    def _repeats(self, response: Response) -> bool:
+        if self._previous is None:
+            return False
+        return self._digest(response) in self._answers or self._digest(response) == self._digest(self._previous)
 
-def _identity(request: Request, url: str | None) -> int:
-    return hash((url, repr(request.json), repr(request.data)))
+    def _digest(self, response: Response) -> int:
+        return Body.of(response).digest(self._records_path())
+
+    def _identity(self, request: Request) -> int:
+        return hash((self._session.locate(request)[1], repr(request.json), repr(request.data)))
 
 
 def _checked(request: object, source: str) -> Request:

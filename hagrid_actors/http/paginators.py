@@ -5,22 +5,71 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from copy import copy
+from typing import Any, Literal
 from urllib.parse import urljoin
 
 from requests import Request, Response
 
-from hagrid_actors.http.decoding import read
-from hagrid_actors.model.errors import Fail
-from hagrid_actors.model.paths import Path, split
+from hagrid_actors.http.locations import Header, InJson, Query, Source, as_source, as_target
+from hagrid_actors.http.progress import Progress
+from hagrid_actors.model.errors import ConnectorError, Fail
+from hagrid_actors.model.paths import Path
 
 _LINK = re.compile(r"<([^>]*)>([^<]*)")
 _REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_USUAL_TOTALS = Header("X-Total-Count", "X-Total", "X-WP-Total")
+
+Total = Path | Header | Literal[False] | None
 
 
 class Paginator(ABC):
+    """Subclass it, and write `advance`, for a scheme of your own.
+
+    `total` is where the reply gives the number of records in all pages. By default it is X-Total-Count or the like,
+    if that is there; False checks none. `has_more` is where the reply says whether another page follows.
+    """
+
+    counts_pages = False
+    """Whether it asks for pages by position, so that the server may ignore it, or refuse one past the end."""
+
+    def __init__(self, *, total: Total = None, has_more: Path | Header | None = None) -> None:
+        self._total: Source | None = None if total is False else _USUAL_TOTALS if total is None else as_source(total)
+        self._has_more = None if has_more is None else as_source(has_more)
+
+    def first_request(self, request: Request) -> Request:
+        return request
+
     @abstractmethod
-    def next_request(self, request: Request, response: Response) -> Request | None:
-        """None after the last page."""
+    def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
+        """The request for the next page, or None after the last."""
+
+    def next_request(self, request: Request, response: Response, progress: Progress) -> Request | None:
+        more = self._flag(response)
+        following = None if more is False else self.advance(request, response, progress)
+        if more and following is None:
+            raise Fail(f"{self._has_more} says that there is more, but the reply gives no way to the next page")
+        return following
+
+    def total_in(self, response: Response, required: bool) -> int | None:
+        value = self._total and self._total.read(response)
+        if str(value).isdecimal() or (isinstance(value, float) and value >= 0 and value.is_integer()):
+            return int(value)  # type: ignore[arg-type]
+        if required and self._total not in (None, _USUAL_TOTALS):
+            raise Fail(f"{self._total} should be the total, but is {_shown(value)}: correct total=")
+        return None
+
+    def _flag(self, response: Response) -> bool | None:
+        if self._has_more is None or response.status_code == 204:
+            return None
+        value = self._has_more.read(response)
+        if (flag := _FLAGS.get(str(value).lower())) is None:
+            raise Fail(f"{self._has_more} should be true or false, but is {_shown(value)}: correct has_more=")
+        return flag
+
+
+def _shown(value: Any) -> str:
+    return "missing or null" if value is None else f"{value!r:.100}"
 
 
 def following(request: Request, response: Response, link: str) -> Request:
@@ -30,27 +79,123 @@ def following(request: Request, response: Response, link: str) -> Request:
     return follower
 
 
+class OnePage(Paginator):
+    """What `paginator = None` means. State it to give a total, or to check none."""
+
+    def advance(self, request: Request, response: Response, progress: Progress) -> None:
+        return None
+
+
 class LinkHeader(Paginator):
     """Follows `Link: <...>; rel="next"`."""
 
-    def next_request(self, request: Request, response: Response) -> Request | None:
-        for link, attributes in _LINK.findall(response.headers.get("Link", "")):
+    def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
+        for link, attributes in _LINK.findall(Header("Link").read(response) or ""):
             rel = _REL.search(attributes)
             if rel and "next" in (rel[1] or rel[2] or "").strip("'").lower().split():
                 return following(request, response, link)
         return None
 
 
-class NextUrl(Paginator):
-    """Follows the URL at `path` in the body, until it is missing, null or empty."""
+class _Marked(Paginator):
+    """Each reply carries a mark of the next page, until it is missing, null, false or empty."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = split(path)
+    def __init__(self, path: Path | Header, *, total: Total = None, has_more: Path | Header | None = None) -> None:
+        super().__init__(total=total, has_more=has_more)
+        self._source = as_source(path)
 
-    def next_request(self, request: Request, response: Response) -> Request | None:
-        link = read(response, self.path)
-        if link is None or link == "" or link is False:
+    def _mark(self, response: Response, progress: Progress) -> Any:
+        mark = self._source.read(response)
+        if mark is None and progress.pages == 1 and (meant := self._source.near_miss(response)):
+            raise Fail(f"the reply has no {self._source}, but it has {meant!r}: correct the paginator's path")
+        return None if mark is False or mark in ("", [], {}) else mark
+
+
+class NextUrl(_Marked):
+    """Follows the URL at `path`."""
+
+    def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
+        link = self._mark(response, progress)
+        if not isinstance(link, str | None):
+            raise Fail(f"{self._source} should hold the next page's URL, but holds {link!r:.100}")
+        return None if link is None else following(request, response, link)
+
+
+class Cursor(_Marked):
+    """Sends the token at `path` back as `param`. An empty page doesn't end it, and 0 is a token."""
+
+    def __init__(
+        self,
+        path: Path | Header,
+        param: str | InJson = "cursor",
+        *,
+        total: Total = None,
+        has_more: Path | Header | None = None,
+    ) -> None:
+        super().__init__(path, total=total, has_more=has_more)
+        self._target = as_target(param)
+
+    def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
+        token = self._mark(response, progress)
+        if isinstance(self._target, Query) and isinstance(token, dict | list):
+            raise Fail(f"{self._source} should hold a token for the query, but holds {token!r:.100}")
+        return None if token is None else self._target.write(request, token)
+
+
+class _Counted(Paginator):
+    """Goes on until the total is reached, the flag says so, or a page is empty. A short page proves nothing."""
+
+    counts_pages = True
+
+    def __init__(self, param: str | InJson, start: int, total: Total, has_more: Path | Header | None) -> None:
+        super().__init__(total=total, has_more=has_more)
+        if not isinstance(start, int):
+            raise ConnectorError(f"{type(self).__name__}(start={start!r}) must be a whole number")
+        self._target = as_target(param)
+        self._start = start
+
+    @abstractmethod
+    def _behind(self, progress: Progress) -> int: ...
+
+    def first_request(self, request: Request) -> Request:
+        return self._target.write(request, self._start)
+
+    def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
+        # More records than the total means that the total is wrong, so then only an empty page ends it.
+        if self._has_more is None and (not progress.on_page or progress.received == progress.total):
             return None
-        if not isinstance(link, str):
-            raise Fail(f"{'.'.join(self.path)!r} should hold the next page's URL, but holds {link!r:.100}")
-        return following(request, response, link)
+        return self._target.write(request, self._start + self._behind(progress))
+
+
+class Offset(_Counted):
+    """Advances `param` by the number of records received, whatever the number asked for."""
+
+    def __init__(
+        self,
+        param: str | InJson = "offset",
+        total: Total = None,
+        *,
+        start: int = 0,
+        has_more: Path | Header | None = None,
+    ) -> None:
+        super().__init__(param, start, total, has_more)
+
+    def _behind(self, progress: Progress) -> int:
+        return progress.received
+
+
+class PageNumber(_Counted):
+    """Counts `param` up from `start`. `total` is a number of records, not of pages."""
+
+    def __init__(
+        self,
+        param: str | InJson = "page",
+        start: int = 1,
+        total: Total = None,
+        *,
+        has_more: Path | Header | None = None,
+    ) -> None:
+        super().__init__(param, start, total, has_more)
+
+    def _behind(self, progress: Progress) -> int:
+        return progress.pages

@@ -18,6 +18,7 @@ from requests.structures import CaseInsensitiveDict
 from requests.utils import get_auth_from_url
 
 from hagrid_actors.http.adapter import Adapter
+from hagrid_actors.http.auth import Credentials
 from hagrid_actors.http.calls import Call, Watchdog
 from hagrid_actors.http.decoding import CutShort
 from hagrid_actors.http.transport import Transport
@@ -72,6 +73,8 @@ class Session:
         self._transport = transport
         self._secrets = secrets
         self._secrets.add(getattr(self.auth, "password", None))
+        for secret in self.auth.secret_values() if isinstance(self.auth, Credentials) else ():
+            self._secrets.add(secret)
         self._watchdog = Watchdog(transport.timer, transport.config.timeout)
         self._cookies = RequestsCookieJar()
         self._has_cookies = False
@@ -109,7 +112,9 @@ class Session:
             prepared.prepare_cookies(merge_cookies(jar, request.cookies or {}))
         if request.hooks["response"]:
             prepared.prepare_hooks(request.hooks)
-        if auth := _as_callable(request.auth) or (self.auth if origin == self.origin else None):
+        if auth := self._auth_for(request, origin):
+            if isinstance(auth, Credentials):
+                auth.get_ready(self._send_for_auth, self._secrets)
             prepared = auth(prepared)
         if auth or request.headers:
             self._learn_secrets(prepared, request, url)
@@ -118,10 +123,16 @@ class Session:
                 self._secrets.add(request.params[name])
         return prepared
 
-    def send(self, prepared: PreparedRequest, origin: str) -> Response:
+    def may_renew(self, request: Request, prepared: PreparedRequest, origin: str, renew: bool) -> bool:
+        """After a 401: whether another attempt would carry other credentials."""
+        auth = self._auth_for(request, origin)
+        return isinstance(auth, Credentials) and auth.was_refused(prepared, renew)
+
+    def send(self, prepared: PreparedRequest, origin: str, watchdog: Watchdog | None = None) -> Response:
         """One attempt, with no redirects. Raises Retry if the request never left, and CutShort if it may have."""
         adapter = self._adapters.get(origin) or self._borrow(origin)
-        call = self._watchdog.begin()
+        watchdog = watchdog or self._watchdog
+        call = watchdog.begin()
         try:
             response = adapter.exchange(prepared)
             if prepared.hooks["response"]:  # digest auth, for one, answers its challenge here
@@ -134,7 +145,7 @@ class Session:
         except _NETWORK_ERRORS as error:
             raise self._network_failure(error, call, origin) from None
         finally:
-            self._watchdog.end(call)
+            watchdog.end(call)
         if "Set-Cookie" in response.headers:
             with self._lock:
                 extract_cookies_to_jar(self._cookies, prepared, response.raw)
@@ -150,6 +161,18 @@ class Session:
             self._closed = True
             while self._adapters:
                 self._transport.give_back(self._adapters.popitem()[0])
+
+    def _auth_for(self, request: Request, origin: str) -> Callable[[PreparedRequest], PreparedRequest] | None:
+        return _as_callable(request.auth) if request.auth else self.auth if origin == self.origin else None
+
+    def _send_for_auth(self, request: Request) -> Response:
+        """A cancel doesn't break this off: the reply may hold the only copy of a rotated refresh token."""
+        origin, url = self.locate(request)
+        watchdog = Watchdog(self._transport.timer, self._transport.config.timeout)
+        try:
+            return self.send(self.prepare(request, origin, url), origin, watchdog)
+        finally:
+            watchdog.stop()
 
     def _borrow(self, origin: str) -> Adapter:
         with self._lock:

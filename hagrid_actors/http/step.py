@@ -7,11 +7,12 @@ from typing import Any
 
 from requests import Request, Response
 
-from hagrid_actors.http.decoding import CutShort, excerpt
+from hagrid_actors.http.decoding import Body, CutShort, excerpt
 from hagrid_actors.http.fetcher import HttpFetcher
 from hagrid_actors.http.plan import HttpPlan
+from hagrid_actors.http.throttling import is_throttled, wait_asked
 from hagrid_actors.model.beans import Bean
-from hagrid_actors.model.errors import Fail, Retry, SkipParent
+from hagrid_actors.model.errors import Fail, Retry, SkipParent, Throttled, Unavailable
 from hagrid_actors.model.fetcher import Fetcher
 from hagrid_actors.model.steps import Ancestry, Step
 
@@ -54,15 +55,22 @@ class HttpStep(Step):
         """Return to accept the response; or raise Retry, SkipParent or Fail."""
         status = response.status_code
         if 200 <= status < 300:
+            if self._fetcher.is_graphql:
+                _refuse_graphql_errors(response)
             return
         said = f"HTTP {status} {response.reason or ''}".rstrip() + f": {excerpt(response.content)}"
+        if is_throttled(response):
+            raise Throttled(said, after=wait_asked(response))
         if status in self.skip_statuses:
             raise SkipParent(said)
-        if status in (408, 425, 429):
+        if status in (408, 425):
             raise Retry(said)
         if status >= 500 and status not in (501, 505):
             raise CutShort(said)
-        raise Fail(f"{said}; {_ADVICE[status]}" if status in _ADVICE else said)
+        advice = _ADVICE.get(status, "")
+        if status in (401, 403) and self._fetcher.is_abroad:
+            advice = "credentials go only to the origin of base_url, and this is another"
+        raise (Unavailable if status in (401, 403) else Fail)(f"{said}; {advice}".removesuffix("; "))
 
     def parse(self, response: Response) -> Iterable[Bean]:
         """The page's beans. A record that won't decode is reported, and the others are returned."""
@@ -71,13 +79,19 @@ class HttpStep(Step):
     def next_request(self, request: Request, response: Response) -> Request | None:
         """None after the last page."""
         paginator = self.paginator
-        return None if paginator is None else paginator.next_request(request, response)
+        return None if paginator is None else paginator.next_request(request, response, self._fetcher.progress)
 
     @classmethod
     def _compile(cls, beans: tuple[type[Bean], ...], ancestry: Ancestry) -> Callable[[Any], Fetcher]:
         own_hooks = {hook for hook in _HOOKS if getattr(cls, hook) is not getattr(HttpStep, hook)}
         plan = HttpPlan(cls, beans, ancestry, own_hooks)
         return lambda step: HttpFetcher(step, plan)
+
+
+def _refuse_graphql_errors(response: Response) -> None:
+    """GraphQL answers 200 with whatever part of the data it could get."""
+    if errors := Body.of(response).stated_error():
+        raise Fail(f"the GraphQL reply has errors: {errors}")
 
 
 _HOOKS = ("first_request", "parse", "next_request", "fetch")

@@ -6,6 +6,7 @@ import os
 import ssl
 import threading
 from collections import Counter
+from collections.abc import Callable
 
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, prepend_scheme_if_needed, select_proxy
 from urllib3.util import create_urllib3_context
@@ -22,7 +23,8 @@ IDLE_SECONDS = 5.0
 class Transport:
     """One adapter for each origin in use. The environment's proxies and CA bundle are read when it is made."""
 
-    def __init__(self, config: HttpConfig, timer: Timer) -> None:
+    def __init__(self, config: HttpConfig, timer: Timer, make_adapter: Callable[[Route], Adapter] | None) -> None:
+        self._make_adapter = make_adapter or LeanAdapter
         self.config = config
         self.timer = timer
         self._adapters: dict[str, Adapter] = {}
@@ -37,7 +39,7 @@ class Transport:
     def borrow(self, origin: str) -> Adapter:
         with self._lock:
             if origin not in self._adapters:
-                self._adapters[origin] = LeanAdapter(self._route(origin))
+                self._adapters[origin] = self._make_adapter(self._route(origin))
             self._users[origin] += 1
             return self._adapters[origin]
 

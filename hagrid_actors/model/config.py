@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -23,7 +23,32 @@ class BearerConfig(AuthSection, tag="bearer"):
     token: str
 
 
-AuthConfig = BearerConfig
+class BasicConfig(AuthSection, tag="basic"):
+    username: str
+    password: str = ""
+
+
+class ApiKeyConfig(AuthSection, tag="api_key"):
+    key: str
+    header: str | None = None
+    param: str | None = None
+    prefix: str = ""
+
+
+class OAuth2Config(AuthSection, tag="oauth2"):
+    token_url: str
+    client_id: str
+    client_secret: str | None = None
+    refresh_token: str | None = None
+    access_token: str | None = None
+    scope: str | list[str] | None = None
+    client_auth: Literal["body", "basic"] = "body"
+    extra: dict[str, str] = {}
+    on_refresh: str | None = None
+    """A function, as `module:name`."""
+
+
+AuthConfig = BearerConfig | BasicConfig | ApiKeyConfig | OAuth2Config
 
 
 class ConnectorConfig(Section):

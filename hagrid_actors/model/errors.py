@@ -57,6 +57,10 @@ class Fail(Signal):
     """Give up on this parent. The other parents go on, and the sync ends FAILED."""
 
 
+class Unavailable(Fail):
+    """A failure that other parents would probably meet too: the source is down, or refuses us."""
+
+
 class SkipParent(Signal):
     """This parent has no records. After its first page that is untrue, so it is a failure."""
 
@@ -76,3 +80,10 @@ class Retry(Signal):
             raise ValueError(f"Retry(after={after!r}) needs a number of seconds, 0 or more")
         self.after = after
         self.request = request
+
+
+class Throttled(Retry):
+    """The server wants a pause. Every call on the step's budget waits, for `after` or a growing backoff.
+
+    It uses no attempt, and counts towards `http.max_wait`.
+    """

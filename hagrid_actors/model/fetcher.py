@@ -32,6 +32,8 @@ class Fetcher(ABC):
     """The hook that is running, for blame."""
     called = False
     """Whether the latest `fetch_page` may have reached the source, and so has spent its permit."""
+    pause = 0.0
+    """Seconds for which the latest reply says that the source will take no more calls."""
     url: str | None = None
     status: int | None = None
 

@@ -32,6 +32,7 @@ class Ledger:
         self.secrets = Secrets()
         self.analytics = Analytics(namespace, self._callback_failed)
         self.lock = threading.Lock()
+        self.cut_short = False
         self._failures = _Incidents()
         self._skips = _Incidents()
 
@@ -99,4 +100,5 @@ class Ledger:
                 failure_count=self._failures.counts.total(),
                 skips=self._skips.listed.copy(),
                 skip_count=self._skips.counts.total(),
+                cut_short=self.cut_short,
             )

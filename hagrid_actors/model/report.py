@@ -49,6 +49,8 @@ class StepCounts(Struct, kw_only=True):
     """Parents for which `should_proceed` was false."""
     skipped: int = 0
     failed: int = 0
+    abandoned: int = 0
+    """Parents left unfetched after a stop, a `limit` or an outage. They are not among the finished."""
     requests: int = 0
     """Calls made, retries and redirects included."""
     retries: int = 0
@@ -89,6 +91,8 @@ class SyncReport(Struct, frozen=True, kw_only=True):
     failure_count: int
     skips: list[Incident]
     skip_count: int
+    cut_short: bool = False
+    """Whether the sync's `limit` left anything out."""
 
     @property
     def warnings(self) -> list[str]:

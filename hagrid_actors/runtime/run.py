@@ -26,7 +26,10 @@ class Run:
     supervisor: Ref
     publisher: Ref
 
-    def __init__(self, plan: Plan, ledger: Ledger, config: ProcessorConfig, threads: Threads, timer: Timer) -> None:
+    def __init__(
+        self, plan: Plan, ledger: Ledger, config: ProcessorConfig, threads: Threads, timer: Timer, limit: int | None
+    ) -> None:
+        self.record_limit = limit
         self.plan = plan
         self.ledger = ledger
         self.threads = threads

@@ -153,8 +153,15 @@ class Permits:
         self._both = (own, common)
 
     @property
-    def limited(self) -> bool:
-        return bool(self._own.limit or self._common.limit)
+    def paused(self) -> bool:
+        return max(self._own.paused_until, self._common.paused_until) > time.monotonic()
+
+    def pause(self, seconds: float) -> None:
+        """Steps that state no limit are taken to share the server's one budget."""
+        until = time.monotonic() + seconds
+        with self._lock:
+            for budget in (self._own,) if self._own.limit and not self._common.limit else self._both:
+                budget.paused_until = max(budget.paused_until, until)
 
     def take(self, wake: Callable[[], None]) -> float:
         """0 if taken. Otherwise the seconds to wait; `wake` is called if that may have changed."""

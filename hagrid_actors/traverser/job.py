@@ -11,11 +11,12 @@ from msgspec import Struct
 from hagrid_actors.model.beans import Bean, Lineage, adopt
 from hagrid_actors.model.context import SyncContext
 from hagrid_actors.model.dag import StepPlan
-from hagrid_actors.model.errors import Fail, Retry, SkipParent
+from hagrid_actors.model.errors import Fail, Retry, SkipParent, Throttled, Unavailable
 from hagrid_actors.model.fetcher import Fetcher, FollowUp
 from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.hooks import Refined
 from hagrid_actors.model.steps import Step
+from hagrid_actors.runtime.run import Run
 from hagrid_actors.traverser.budgets import Permits
 from hagrid_actors.traverser.retries import Patience, RetryPolicy
 
@@ -47,8 +48,13 @@ class StepScope(Struct):
     sync: weakref.ref[SyncContext]
     permits: Permits
     retries: RetryPolicy
-    is_fetching: Callable[[], bool]
+    run: Run
     deliver: Callable[[Outcome], None]
+    given_up: bool = False
+    """This step has stopped by itself, at its limit or in an outage."""
+
+    def is_fetching(self) -> bool:
+        return self.run.fetching and not self.given_up
 
 
 class Job:
@@ -110,7 +116,7 @@ class Job:
                 step.setup()
                 self._fetcher = self._scope.plan.make_fetcher(step)
             hook = None
-            return not self.has_permit or self._fetch(self._fetcher, outcome)
+            return not self.has_permit or self._scope.permits.paused or self._fetch(self._fetcher, outcome)
         except FollowUp:
             return True
         except BaseException as error:
@@ -128,8 +134,11 @@ class Job:
             fetched = fetcher.fetch_page()
         finally:
             outcome.called, outcome.url, outcome.status = fetcher.called, fetcher.url, fetcher.status
+            if 0 < fetcher.pause <= self._scope.retries.max_wait:
+                self._scope.permits.pause(fetcher.pause)
             self.return_permit(fetcher.called)
         self._patience = None
+        self._scope.retries.note_success()
         if (beans := fetched.beans) is not None:
             plan = self._scope.plan
             for stranger in set(map(type, beans)).difference(plan.beans):
@@ -151,15 +160,19 @@ class Job:
             try:
                 outcome.delay = self._patience.delay_for(error)
             except Fail as exhausted:
-                outcome.failure = explain(exhausted)
-                return False
+                return self._recover(exhausted, hook, outcome)
+            if isinstance(error, Throttled):
+                self._scope.permits.pause(outcome.delay)
             outcome.retry = problem
             return True
+        if isinstance(error, Unavailable):
+            self._scope.retries.unavailable_in_a_row += 1
         if not isinstance(error, SkipParent):
             outcome.failure = problem
         elif self._pages:
             outcome.failure = Problem(f"skipped after page {self._pages}, so records may be missing: {problem.cause}")
         else:
+            self._scope.retries.note_success()
             outcome.skip = problem
             outcome.complete = True
         return False

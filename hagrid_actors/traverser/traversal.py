@@ -133,5 +133,7 @@ class DagTraversal(SyncActor):
             tell(actor, Dismiss)
         if not (run.fetching or run.broken):
             self._owner.conclude(SyncStatus.CANCELLED)
+        elif run.ledger.has_failures:
+            self._owner.conclude(SyncStatus.FAILED)
         else:
-            self._owner.conclude(SyncStatus.FAILED if run.ledger.has_failures else SyncStatus.SUCCESSFUL)
+            self._owner.conclude(SyncStatus.CANCELLED if run.ledger.cut_short else SyncStatus.SUCCESSFUL)

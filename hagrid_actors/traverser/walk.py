@@ -16,6 +16,7 @@ from hagrid_actors.model.beans import Bean, describe, parent_of
 from hagrid_actors.model.context import SyncContext
 from hagrid_actors.model.dag import StepPlan
 from hagrid_actors.model.guard import Problem
+from hagrid_actors.model.hooks import Refined
 from hagrid_actors.model.steps import Step
 from hagrid_actors.runtime.actor import Ref, tell, unexpected
 from hagrid_actors.runtime.credit import Credit
@@ -58,9 +59,7 @@ class Walk:
         self._permits = setup.permits
         self._submit = submit
         self._wake = partial(tell, node, Wake())
-        self._scope = StepScope(
-            plan, setup.sync, setup.permits, setup.retries, lambda: run.fetching, partial(tell, node)
-        )
+        self._scope = StepScope(plan, setup.sync, setup.permits, setup.retries, run, partial(tell, node))
         self._outbox = Outbox(run, plan.beans, children)
         self._queue = queue
         self._credits = [run.backlog, *(child.queue for child in children)]
@@ -94,7 +93,7 @@ class Walk:
         if self._counts.done:
             return
         now = time.monotonic()
-        wake_at = self._hand_out(now) if self._run.fetching else self._wind_down()
+        wake_at = self._hand_out(now) if self._scope.is_fetching() else self._wind_down()
         if not (self._senders or self._open or self._parents):
             self._finish()
             return
@@ -137,10 +136,11 @@ class Walk:
         return wake_at
 
     def _wind_down(self) -> float:
-        """After stop_traversal: drop the parents that haven't begun, and let those that have close."""
+        """After a stop: drop the parents that haven't begun, and let those that have close."""
         jobs = [*self._ready, *(job for _, _, job in self._delayed)]
         if self._parents:
-            self._whole = False
+            self._abandon(len(self._parents))
+            self._queue.refund(len(self._parents))
         for waiting in (self._parents, self._ready, self._delayed):
             waiting.clear()
         self._in_flight += len(jobs)
@@ -153,7 +153,8 @@ class Walk:
         self._in_flight -= 1
         counts.requests += outcome.called
         if page := outcome.page:
-            kept = self._outbox.add(page)
+            kept = self._outbox.add(page if self._run.record_limit is None else self._within_limit(page))
+            self._scope.given_up |= counts.records + len(kept) == self._run.record_limit
             counts.pages += 1
             counts.records += len(kept)
             counts.filtered += page.filtered
@@ -165,17 +166,20 @@ class Walk:
                 self._descend(kept, outcome)
             if self._outbox.size >= self._run.batch_size:
                 self._flush(time.monotonic())
-        if job.closed:
+        if job.closed and not (outcome.complete or outcome.failure):
+            self._open -= 1
+            self._abandon(1)
+        elif job.closed:
             self._open -= 1
             counts.finished += 1
             counts.declined += outcome.declined
-            self._whole &= outcome.complete
             if outcome.skip:
                 counts.skipped += 1
                 self._run.ledger.skip(self._name, outcome.skip, describe(job.parent), outcome.url, outcome.status)
             if outcome.failure:
                 counts.failed += 1
                 self._fail(outcome.failure, outcome)
+                self._watch_for_outage()
         elif outcome.retry:
             counts.retries += 1
             heapq.heappush(self._delayed, (time.monotonic() + outcome.delay, counts.retries, job))
@@ -183,6 +187,27 @@ class Walk:
             self._run.ledger.analytics.event("retry", step=self._name, cause=cause, seconds=outcome.delay)
         else:
             self._ready.append(job)
+
+    def _within_limit(self, page: Refined) -> Refined:
+        room = (self._run.record_limit or 0) - self._counts.records
+        if len(page.records) > room:
+            self._abandon(0)
+            del page.records[room:], page.identifiers[room:]
+            self._scope.given_up = True
+        return page
+
+    def _abandon(self, parents: int) -> None:
+        self._whole = False
+        self._counts.abandoned += parents
+        if self._run.record_limit and not self._scope.retries.is_hopeless:
+            self._run.ledger.cut_short = True
+
+    def _watch_for_outage(self) -> None:
+        retries = self._scope.retries
+        if retries.is_hopeless and not self._scope.given_up:
+            self._scope.given_up = True
+            cause = f"gave up: the source was down, or refused us, for {retries.unavailable_in_a_row} parents in a row"
+            self._run.ledger.fail(self._name, Problem(cause))
 
     def _descend(self, beans: list[Bean], outcome: Outcome) -> None:
         """Take this step's own beans as parents, depth first, which keeps the queue short."""

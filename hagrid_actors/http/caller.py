@@ -1,0 +1,78 @@
+"""Gets one request its response, over as many calls as redirects and credentials take."""
+
+from __future__ import annotations
+
+from copy import copy
+
+from requests import PreparedRequest, Request, Response
+
+from hagrid_actors.http.paginators import following
+from hagrid_actors.http.session import Resend, Session
+from hagrid_actors.model.errors import Fail
+from hagrid_actors.model.fetcher import Fetcher, FollowUp
+
+MOST_REDIRECTS = 10
+_MOST_RENEWALS = 4
+_PUBLIC_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
+
+
+class Caller:
+    """Each call but the last raises FollowUp, so that the next one takes a permit of its own."""
+
+    def __init__(self, session: Session) -> None:
+        self.origin = ""
+        self._session = session
+        self._redirects: list[Request] = []
+        self._resend: PreparedRequest | None = None
+        self._renewals = 0
+
+    def start_over(self) -> None:
+        self._redirects.clear()
+        self._renewals = 0
+
+    def call(self, request: Request, may_repeat: bool, notes: Fetcher) -> Response:
+        session = self._session
+        request = self._redirects[-1] if self._redirects else request
+        self.origin, url = session.locate(request)
+        notes.url = url
+        prepared, self._resend = self._resend or session.prepare(request, self.origin, url), None
+        notes.called = True
+        try:
+            response = session.send(prepared, self.origin)
+        except Resend as resend:
+            self._resend = resend.request
+            raise
+        status = notes.status = response.status_code
+        response.url = url  # links are resolved against it, and must not inherit a key
+        if 300 < status < 309 and response.is_redirect:
+            self._redirect(request, response, may_repeat)
+        if status == 401 and self._renewals < _MOST_RENEWALS:
+            self._renewals += 1
+            if session.may_renew(request, prepared, self.origin, renew=self._renewals == 1):
+                raise FollowUp
+        self.start_over()
+        return response
+
+    def led_to(self, request: Request, previous: Request) -> Request:
+        """A step's own headers may hold a key, so they don't follow a server's lead to another origin."""
+        session = self._session
+        origin = session.locate(request)[0]
+        if origin == session.origin or origin == session.locate(previous)[0]:
+            return request
+        bare = copy(request)
+        bare.headers = {name: value for name, value in request.headers.items() if name.lower() in _PUBLIC_HEADERS}
+        bare.auth = bare.cookies = None
+        return bare
+
+    def _redirect(self, request: Request, response: Response, may_repeat: bool) -> None:
+        if len(self._redirects) >= MOST_REDIRECTS:
+            raise Fail(f"more than {MOST_REDIRECTS} redirects in a row")
+        # Headers arrive as Latin-1, and URLs are UTF-8.
+        location = response.headers["Location"].encode("latin-1").decode(errors="replace")
+        target = following(request, response, location)
+        if response.status_code == 303:
+            target = Request("GET", target.url, headers=target.headers, auth=target.auth)
+        elif response.status_code < 303 and not may_repeat:
+            raise Fail(f"a {request.method} was redirected to {location}: use that URL, or set `idempotent = True`")
+        self._redirects.append(self.led_to(target, request))
+        raise FollowUp
