@@ -1,7 +1,7 @@
 """Runs the examples in README.md and docs/*.md.
 
 A page's `python` blocks run in order, as one module, in an empty folder. The address at which readers start the fake
-API is replaced by that of a fresh one. Each `yaml` block must load as settings.
+API is replaced by that of a fresh one. Each `yaml` block must load as settings. Links must lead somewhere.
 """
 
 import re
@@ -55,3 +55,14 @@ def test_the_yaml_examples_load_as_settings(page, tmp_path, monkeypatch):
 def test_links_lead_to_files_that_exist(page):
     targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@for_each_page()
+def test_links_lead_to_headings_that_exist(page):
+    links = re.findall(r"\]\(([\w./-]+\.md)?#([^)\s]+)\)", page.read_text(encoding="utf-8"))
+    assert [(file, name) for file, name in links if name not in anchors(page.parent / (file or page.name))] == []
