@@ -1,0 +1,82 @@
+"""What a Gitea server holds."""
+
+from datetime import datetime
+
+from hagrid_actors import Asset, Bean, FreshIndex, fresh_join
+
+
+class Identified(Bean):
+    id: int
+
+    def unique_identifier(self) -> int:
+        return self.id  # authors recur, and a new row pushes an old one on to the next page
+
+
+class Author(Identified):
+    """A user, as an issue or a comment names one."""
+
+    login: str
+
+    def filter(self) -> bool:
+        return self.id > 0  # the others, such as Ghost for a deleted user, have no profile
+
+
+class User(Identified, Asset):
+    login: str
+    full_name: str = ""
+    email: str = ""
+
+
+class Organisation(Identified, Asset):
+    username: str
+    full_name: str = ""
+
+
+class Repository(Identified, Asset):
+    name: str
+    full_name: str
+    private: bool
+    archived: bool
+
+
+class Label(Identified, Asset):
+    name: str
+    color: str
+
+
+class Issue(Identified, Asset):
+    number: int
+    title: str
+    body: str
+    state: FreshIndex[str]
+    user: Author
+    labels: list[Label] | None
+    comments: int
+    created_at: datetime
+    updated_at: datetime
+    repository_id: int = 0
+
+    def transform(self) -> None:
+        self.repository_id = self.get_parent(Repository).id
+
+
+class Comment(Identified, Asset):
+    body: str
+    user: Author
+    created_at: datetime
+    updated_at: datetime
+    issue_id: int = 0
+
+    def transform(self) -> None:
+        self.issue_id = self.get_parent(Issue).id
+
+
+@fresh_join(left=Issue, right=User, on={"user.id": "id"}, join_type="left")
+class AuthoredIssue(Asset):
+    """Every issue. `author` is None where the user was deleted, or the profile is hidden."""
+
+    issue: Issue
+    author: User | None = None
+
+    def set_both(self, issue: Issue, author: User | None) -> None:
+        self.issue, self.author = issue, author

@@ -1,0 +1,78 @@
+"""Reads Gitea's REST API."""
+
+from collections.abc import Iterator
+
+from connectors.gitea.assets import Author, Comment, Issue, Label, Organisation, Repository, User
+from hagrid_actors import HttpStep, PageNumber, ParentStep, Step, fresh_hierarchy
+
+REPOSITORY = "/api/v1/repos/{Organisation.username}/{Repository.name}"
+
+
+class Paged(HttpStep):
+    # By number, up to X-Total-Count: some lists have no Link header, and `limit` is capped in silence.
+    paginator = PageNumber()
+    params: dict[str, int | str] = {"limit": 50}
+
+
+@fresh_hierarchy(parent=ParentStep)
+class Organisations(Paged):
+    bean, path = Organisation, "/api/v1/orgs"
+
+    def should_proceed(self) -> bool:
+        return "org" not in self.sync.baggage
+
+
+@fresh_hierarchy(parent=ParentStep)
+class NamedOrganisation(HttpStep):
+    bean, path, paginator = Organisation, "/api/v1/orgs/{baggage[org]}", None
+
+    def should_proceed(self) -> bool:
+        return "org" in self.sync.baggage
+
+
+@fresh_hierarchy(parent=Organisation, concurrency=4)
+class Repositories(Paged):
+    # Not /orgs/NAME/repos, whose pages and total count repositories that the caller can't see.
+    bean, path, records = Repository, "/api/v1/repos/search", "data"
+    params = Paged.params | {"uid": "{parent.id}", "exclusive": "true", "sort": "id"}
+
+
+@fresh_hierarchy(parent=Organisation, concurrency=4)
+class OrganisationLabels(Paged):
+    bean, path = Label, "/api/v1/orgs/{parent.username}/labels"
+
+
+@fresh_hierarchy(parent=Repositories, concurrency=4)
+class Labels(Paged):
+    bean, path = Label, REPOSITORY + "/labels"
+
+
+@fresh_hierarchy(parent=Repositories, concurrency=4)
+class Issues(Paged):
+    bean, path = Issue, REPOSITORY + "/issues"
+    params = Paged.params | {"state": "all", "type": "issues"}
+    skip_statuses = (404,)  # issues are turned off, or kept in another tracker
+
+
+@fresh_hierarchy(parent=Issues, concurrency=4)
+class Comments(HttpStep):
+    bean, path, paginator = Comment, REPOSITORY + "/issues/{parent.number}/comments", None
+
+    def should_proceed(self) -> bool:
+        return bool(self.parent.comments)
+
+
+@fresh_hierarchy(parent=(Issues, Comments))
+class Authors(Step):
+    """Makes no request. Only the first mention of each author gets past it."""
+
+    bean = Author
+
+    def fetch(self) -> Iterator[list[Author]]:
+        yield [self.parent.user]
+
+
+@fresh_hierarchy(parent=Authors, concurrency=4)
+class Users(HttpStep):
+    bean, path, paginator = User, "/api/v1/users/{parent.login}", None
+    skip_statuses = (404,)  # a private profile

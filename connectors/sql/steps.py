@@ -1,0 +1,38 @@
+"""Each instance of a step has a connection of its own, on the one thread that it keeps."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from connectors.sql.assets import Row, Table
+from connectors.sql.database import Database
+from hagrid_actors import Bean, ParentStep, Step, fresh_hierarchy
+
+
+@fresh_hierarchy(parent=ParentStep)
+class Tables(Step):
+    bean = Table
+
+    def fetch(self) -> Iterator[list[Table]]:
+        yield [Table(schema=schema, name=name) for schema, name in Database.of(self.sync).list_tables()]
+
+
+@fresh_hierarchy(parent=Tables, concurrency=4)
+class Rows(Step):
+    bean = Row
+
+    def fetch(self) -> Iterator[list[Row]]:
+        schema, table = self.parent.schema, self.parent.name
+        for rows in Database.of(self.sync).read(schema, table):
+            yield [Row(schema=schema, table=table, values=values) for values in rows]
+
+
+class TableRows(Step):
+    """The rows of one table or view. A subclass sets `bean` and `table`, and perhaps `schema`."""
+
+    table: str
+    schema: str | None = None
+
+    def fetch(self) -> Iterator[list[Bean]]:
+        for rows in Database.of(self.sync).read(self.schema, self.table):
+            yield [msgspec.convert(values, self.bean, strict=False) for values in rows]
