@@ -10,6 +10,8 @@ import typer
 from hagrid_actors.cli.exit_codes import ExitCode
 from hagrid_actors.model.errors import HagridError
 
+ConfigPath = Annotated[Path, typer.Argument(help="The settings, with a connector section.")]
+
 # Typer's own tracebacks can show locals, and so secrets.
 app = typer.Typer(
     help="Fetch an API as a DAG of steps, and join its records.",
@@ -28,17 +30,40 @@ def demo() -> None:
 
 
 @app.command()
+def new(name: Annotated[str, typer.Argument(help="The new folder, and the connector's module.")]) -> None:
+    """Start a connector: a small working one, with its hagrid.yml and a test."""
+    from hagrid_actors.cli.new import create_project
+
+    create_project(name)
+
+
+@app.command()
+def check(
+    config: ConfigPath = Path("hagrid.yml"),
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid flowchart, not a tree.")] = False,
+) -> None:
+    """Validate the settings and the connector, with no request, and draw its steps, limits and joins."""
+    from hagrid_actors.cli.check import check_config
+
+    check_config(config, mermaid)
+
+
+@app.command()
 def run(
-    config: Annotated[Path, typer.Argument(help="The settings, with a connector section.")] = Path("hagrid.yml"),
+    config: ConfigPath = Path("hagrid.yml"),
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Fetch just what this step or asset needs. Repeatable.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop each step after N records.")] = None,
     tracebacks: Annotated[bool, typer.Option("--tracebacks", help="Show where a failing hook raised.")] = False,
 ) -> None:
-    """Sync the connector that a config file names.
+    """Sync the connector that a config file names. With --only or --limit, also show a few records of each type.
 
-    Exit codes: 0 SUCCESSFUL, 1 FAILED, 2 a mistake in the settings or the connector, 130 CANCELLED.
+    Exit codes: 0 SUCCESSFUL, 1 FAILED, 2 a mistake in the settings or connector, 3 cut short by --limit, 130 CANCELLED.
     """
     from hagrid_actors.cli.run import run_config
 
-    raise typer.Exit(run_config(config, tracebacks))
+    raise typer.Exit(run_config(config, tracebacks, only or [], limit))
 
 
 def main() -> None:

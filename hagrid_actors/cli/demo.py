@@ -29,7 +29,7 @@ def run_demo() -> ExitCode:
             refused = api.statuses[HTTPStatus.TOO_MANY_REQUESTS]
             print_line(console, f"The API saw {api.statuses.total()} requests, {refused} of them over its rate limits.")
             _print_query(console, sync.consumer)
-    return ExitCode.of(report.status)
+    return ExitCode.of(report)
 
 
 def _print_query(console: Console, consumer: Consumer) -> None:

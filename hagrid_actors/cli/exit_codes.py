@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from hagrid_actors.model.report import SyncStatus
+from hagrid_actors.model.report import SyncReport, SyncStatus
 
 
 class ExitCode(IntEnum):
     SUCCESSFUL = 0
     FAILED = 1
     MISTAKE = 2
+    CUT_SHORT = 3
     CANCELLED = 130
 
     @classmethod
-    def of(cls, status: SyncStatus) -> ExitCode:
+    def of(cls, report: SyncReport) -> ExitCode:
         """A sync that hasn't ended was left behind by Ctrl-C."""
+        status = report.status
+        if status is SyncStatus.CANCELLED and report.cut_short:
+            return cls.CUT_SHORT
         return {SyncStatus.SUCCESSFUL: cls.SUCCESSFUL, SyncStatus.FAILED: cls.FAILED}.get(status, cls.CANCELLED)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
 from rich.console import Console, Group
 from rich.live import Live
 
@@ -17,17 +18,23 @@ _SECONDS_BETWEEN_LINES = 1
 _SECONDS_TO_CANCEL = 2
 
 
-def watch(sync: Sync) -> SyncReport:
+def watch(sync: Sync, hidden_step: str | None = None) -> SyncReport:
     """Block until the sync ends, or Ctrl-C ends it."""
     console = open_console(sys.stderr)
-    show = _show_live if sys.stderr.isatty() and console.is_interactive else _show_lines
+    is_live = sys.stderr.isatty() and console.is_interactive
+    show, seconds = (_show_live, _SECONDS_BETWEEN_FRAMES) if is_live else (_show_lines, _SECONDS_BETWEEN_LINES)
     try:
-        show(sync, console)
+        show((_without(hidden_step, report) for report in _snapshots(sync, seconds)), console)
     except KeyboardInterrupt:
         sync.cancel()
         with suppress(TimeoutError):
             sync.wait(_SECONDS_TO_CANCEL, check=False)
-    return sync.report
+        return replace(_without(hidden_step, sync.report), cut_short=False)  # Ctrl-C ended it, not a limit
+    return _without(hidden_step, sync.report)
+
+
+def _without(step: str | None, report: SyncReport) -> SyncReport:
+    return replace(report, steps={name: counts for name, counts in report.steps.items() if name != step})
 
 
 def _snapshots(sync: Sync, seconds: float) -> Iterator[SyncReport]:
@@ -41,17 +48,17 @@ def _snapshots(sync: Sync, seconds: float) -> Iterator[SyncReport]:
             return
 
 
-def _show_live(sync: Sync, console: Console) -> None:
+def _show_live(reports: Iterator[SyncReport], console: Console) -> None:
     # What a hook prints appears above the table, unless stdout was sent elsewhere.
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty()) as live:
-        for report in _snapshots(sync, _SECONDS_BETWEEN_FRAMES):
+        for report in reports:
             status = literal(f"{report.status.name} for {report.seconds:.1f} s; Ctrl-C cancels", "dim")
             live.update(Group(progress_table(report), status), refresh=True)
 
 
-def _show_lines(sync: Sync, console: Console) -> None:
+def _show_lines(reports: Iterator[SyncReport], console: Console) -> None:
     shown: dict[str, str] = {}
-    for report in _snapshots(sync, _SECONDS_BETWEEN_LINES):
+    for report in reports:
         for name, step in report.steps.items():
             line = _describe(step)
             if (step.parents or step.done) and shown.get(name) != line:
@@ -61,6 +68,11 @@ def _show_lines(sync: Sync, console: Console) -> None:
 
 def _describe(step: StepCounts) -> str:
     parts = [f"parents {step.finished:,}/{step.parents:,}", f"requests {step.requests:,}", f"records {step.records:,}"]
-    troubles = {"retries": step.retries, "failures": step.failed + step.bad_records}
+    troubles = {
+        "retries": step.retries,
+        "failures": step.failed + step.bad_records,
+        "skipped": step.skipped,
+        "abandoned": step.abandoned,
+    }
     parts += [f"{name} {count:,}" for name, count in troubles.items() if count]
     return ", ".join([*parts, "done"] if step.done else parts)

@@ -1,14 +1,20 @@
 """What is printed when a sync has ended."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from rich.console import Console
 
+from hagrid_actors.cli.exit_codes import ExitCode
 from hagrid_actors.cli.tables import assets_table, steps_table
 from hagrid_actors.cli.terminal import print_line
 from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
 
 _MOST_FOR_A_STEP = 3
+_CUT_SHORT = (
+    "Steps stopped at the limit, so records are left out and joins may lack matches. "
+    "Run without --limit to fetch everything."
+)
 _COLOURS = {SyncStatus.SUCCESSFUL: "green", SyncStatus.FAILED: "red"}
 
 
@@ -20,10 +26,25 @@ def print_summary(console: Console, report: SyncReport, tracebacks: bool = False
     _print_incidents(console, "Skips", "yellow", report.skips, report.skip_count, tracebacks)
     _print_incidents(console, "Failures", "red", report.failures, report.failure_count, tracebacks)
     console.print()
-    for warning in report.warnings:
+    for warning in (*report.warnings, *_abandonments(report)):
         print_line(console, f"warning: {warning}", "yellow")
+    if ExitCode.of(report) is ExitCode.CUT_SHORT:
+        print_line(console, _CUT_SHORT)
+        print_line(console, f"CUT SHORT by --limit in {report.seconds:.1f} s, with no failure", "bold yellow")
+        return
     colour = _COLOURS.get(report.status, "yellow")
     print_line(console, f"{report.status.name} in {report.seconds:.1f} s", f"bold {colour}")
+
+
+def _abandonments(report: SyncReport) -> Iterator[str]:
+    """A step that stopped at a trial's limit did as it was asked."""
+    for name, step in report.steps.items():
+        if step.abandoned and not step.pages:
+            failed = f"{step.failed:,} failed and " if step.failed else ""
+            share = "all" if step.abandoned == step.parents else f"{step.abandoned:,} of"
+            yield f"{name} fetched nothing: {failed}{share} its {step.parents:,} parents were abandoned"
+        elif step.abandoned and not report.cut_short:
+            yield f"{name}: {step.abandoned:,} of its {step.parents:,} parents were abandoned before their end"
 
 
 def _print_incidents(

@@ -1,0 +1,68 @@
+"""A run with --only or --limit, which shows some of what it got."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from rich.console import Console
+
+from hagrid_actors.cli.terminal import print_line
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.connector import Connector
+from hagrid_actors.model.errors import ConfigError
+from hagrid_actors.model.steps import Step, fresh_hierarchy
+from hagrid_actors.sync import Sync
+
+_MOST_SHOWN = 3
+_LONGEST_LINE = 300
+
+
+class _Nothing(Bean):
+    pass
+
+
+class Trial:
+    """Beans aren't published, so one more step, under all the others, looks at them and declines each."""
+
+    def __init__(self, connector: Connector, only: Sequence[str]) -> None:
+        try:
+            self._plan = connector.plan(only or None)
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("only=", "--only", 1)) from None
+        self._seen: dict[type[Bean], list[Bean]] = defaultdict(list)
+        self._lock = threading.Lock()
+        keep = self._keep
+
+        class _TrialSampler(Step):
+            bean = _Nothing
+
+            def should_proceed(self) -> bool:
+                keep(self.parent)
+                return False
+
+            def fetch(self) -> Iterable[Sequence[Bean]]:
+                return ()
+
+        samplers = [fresh_hierarchy(tuple(self._plan.steps))(_TrialSampler)] if self._plan.steps else []
+        self.sampler = _TrialSampler.__name__
+        self.connector = Connector([*connector.steps, *samplers], self._plan.built)
+        self.only: list[type | str] | None = [*only, *samplers] if only else None
+
+    def print_records(self, console: Console, sync: Sync) -> None:
+        samples: dict[type[Bean], Sequence[Bean]] = {
+            kind: self._seen[kind] for step in self._plan.steps.values() for kind in step.beans
+        }
+        samples |= {kind: sync.consumer.get_assets(kind, so_far=True) for kind in self._plan.built}
+        for kind, records in samples.items():
+            print_line(console, f"{kind.__name__}:" if records else f"{kind.__name__}: none", "bold")
+            for record in records[:_MOST_SHOWN]:
+                fields = ", ".join(f"{name}={value!r}" for name, value in msgspec.structs.asdict(record).items())
+                line = sync._ledger.secrets.scrub(fields)  # before the cut, which could leave half a secret
+                print_line(console, f"  {line[:_LONGEST_LINE]}{'...' if len(line) > _LONGEST_LINE else ''}")
+        console.print()
+
+    def _keep(self, bean: Bean) -> None:
+        with self._lock:
+            if len(kept := self._seen[type(bean)]) < _MOST_SHOWN:
+                kept.append(bean)

@@ -1,0 +1,272 @@
+"""Runs a connector on canned replies: no network, and no waiting for rate limits or retries."""
+
+from __future__ import annotations
+
+import json
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
+from http.client import responses as reasons
+from typing import Any, TypeVar, Unpack
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+from msgspec import Struct, structs
+from requests.structures import CaseInsensitiveDict
+
+from hagrid_actors.config_file import ConfigSource, load_config
+from hagrid_actors.http import calls
+from hagrid_actors.http.adapter import Adapter, Route
+from hagrid_actors.http.replies import Received
+from hagrid_actors.http.urls import is_absolute, split_origin
+from hagrid_actors.model.beans import Asset
+from hagrid_actors.model.connector import Connector
+from hagrid_actors.model.context import SyncContext
+from hagrid_actors.model.errors import Fail, Retry, UsageError
+from hagrid_actors.model.fetcher import Fetched, Fetcher
+from hagrid_actors.model.report import SyncReport
+from hagrid_actors.model.steps import Step
+from hagrid_actors.publisher.expressions import Expression
+from hagrid_actors.sync import Sync
+from hagrid_actors.system import ActorSystem, SyncOptions
+from hagrid_actors.traverser.budgets import Budget, Budgets, Permits
+from hagrid_actors.traverser.retries import RetryPolicy
+from hagrid_actors.traverser.settings import TraverserSettings
+from hagrid_actors.traverser.walk import NodeSetup
+
+__all__ = ["BASE_URL", "CannedRun", "InTurn", "NoCannedReply", "Reply", "SentRequest", "run_canned"]
+
+A = TypeVar("A", bound=Asset)
+BASE_URL = "https://api.test"
+_MOST_NAMED = 10
+
+
+class NoCannedReply(AssertionError):
+    """The connector made a request that the test has no reply for."""
+
+
+class Reply(Struct, frozen=True):
+    """`body` is sent as JSON, unless it is bytes."""
+
+    body: Any = b""
+    status: int = 200
+    headers: Mapping[str, object] = {}
+
+
+class InTurn:
+    """One reply for each request, in order. A request after the last has no reply."""
+
+    def __init__(self, *replies: Any) -> None:
+        self.replies = replies
+
+
+class SentRequest(Struct, frozen=True):
+    """A request as the server would have seen it."""
+
+    method: str
+    url: str
+    path: str
+    """Below `base_url`, and still escaped. Elsewhere, the whole URL without its query."""
+    params: dict[str, str]
+    """The last value of each."""
+    headers: Mapping[str, str]
+    body: bytes | None
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.body) if self.body else None
+
+    def __repr__(self) -> str:
+        return f"<SentRequest {self.method} {self.path}>"  # the query and the headers may hold credentials
+
+
+class CannedRun(Struct, frozen=True):
+    """A sync that has ended, and the requests that it made, in order."""
+
+    sync: Sync
+    requests: list[SentRequest]
+
+    @property
+    def report(self) -> SyncReport:
+        return self.sync.report
+
+    def assets(self, asset: type[A], where: Expression | None = None) -> list[A]:
+        """In no fixed order. After a failure: what was made, partials included."""
+        return self.sync.consumer.get_assets(asset, where, so_far=True)
+
+
+def run_canned(
+    connector: Connector | str,
+    replies: Mapping[str, Any],
+    *,
+    config: ConfigSource = None,
+    check: bool = True,
+    timeout: float = 30,
+    **options: Unpack[SyncOptions],
+) -> CannedRun:
+    """Sync a connector, or the package of that name. `options` are those of `start_sync`.
+
+    `replies` maps "/path", "/path?page=2" or "POST /path" to a JSON value, bytes, a Reply, an InTurn, an OSError to
+    raise, or a function from a SentRequest to one of these. Raises NoCannedReply for any other request, and then,
+    unless `check` is false, as `Sync.wait` does.
+    """
+    settings = load_config(config)
+    base_url = options["base_url"] = options.get("base_url") or settings.connector.base_url or BASE_URL
+    server = _CannedServer(base_url, replies)
+    with ActorSystem(settings, partial(_CannedAdapter, server)) as system:
+        sync = system.create_sync(
+            Connector.from_package(connector) if isinstance(connector, str) else connector, **options
+        )
+        sync.traverser_config = _NoWaiting(sync.connector, sync._plan, settings, None, None)
+        sync.start().wait(timeout, check=False)
+    if server.errors:
+        raise server.errors[0]
+    if server.unanswered:
+        raise NoCannedReply(sync._ledger.secrets.scrub(server.explain_unanswered()))
+    sync.wait(check=check)
+    return CannedRun(sync, server.requests)
+
+
+def _segments(url: str) -> list[str]:
+    """A key may spell a character either way, but an escaped slash is no separator."""
+    return [unquote(segment) for segment in url.split("/")]
+
+
+class _Rule:
+    """One entry of `replies`."""
+
+    def __init__(self, base: str, key: str, reply: Any) -> None:
+        word, _, rest = key.strip().partition(" ")
+        self.method = word.upper() if word.isalpha() and rest else None
+        path, _, query = (rest if self.method else key).strip().partition("?")
+        if not (path.startswith("/") or is_absolute(path)):
+            raise UsageError(f'the key {key!r} must be like "/users", "POST /users?page=2" or a whole URL')
+        self.key = key
+        self.segments = _segments("".join(split_origin(path)) if is_absolute(path) else base + path)
+        self.params = set(parse_qsl(query, keep_blank_values=True))
+        self.reply = reply
+        self.turns = 0
+
+    def matches(self, request: SentRequest) -> bool:
+        path, _, query = request.url.partition("?")
+        return (
+            self.method in (None, request.method)
+            and self.segments == _segments(path)
+            and self.params.issubset(parse_qsl(query, keep_blank_values=True))
+        )
+
+
+class _CannedServer:
+    """Called from the sync's workers."""
+
+    def __init__(self, base_url: str, replies: Mapping[str, Any]) -> None:
+        self._base = "".join(split_origin(base_url.strip())).rstrip("/")
+        rules = [_Rule(self._base, key, reply) for key, reply in replies.items()]
+        self._rules = sorted(rules, key=lambda rule: (-len(rule.params), rule.method is None))
+        self._lock = threading.Lock()
+        self.requests: list[SentRequest] = []
+        self.unanswered: list[str] = []
+        self.errors: list[BaseException] = []
+
+    def answer(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Received:
+        path, _, query = url.partition("?")
+        path = path.removeprefix(self._base) if path.startswith(f"{self._base}/") else path
+        params = dict(parse_qsl(query, keep_blank_values=True))
+        request = SentRequest(method, url, path, params, CaseInsensitiveDict(headers), body)
+        reply = self._pick(request, f"{method} {path}?{query}".removesuffix("?"))
+        try:
+            reply = reply(request) if callable(reply) else reply
+            if not isinstance(reply, OSError):
+                return _on_the_wire(reply if isinstance(reply, Reply) else Reply(reply))
+        except BaseException as error:  # the test's own mistake or assertion, which must reach the test
+            self.errors.append(error)
+            raise Fail(f"the canned reply raised {type(error).__name__}") from None
+        raise reply
+
+    def explain_unanswered(self) -> str:
+        missing = sorted(set(self.unanswered))
+        more = [f"and {len(missing) - _MOST_NAMED} more"] if len(missing) > _MOST_NAMED else []
+        keys = ", ".join(rule.key for rule in self._rules) or "none"
+        return "\n  ".join(["no canned reply for:", *missing[:_MOST_NAMED], *more]) + f"\nreplies given: {keys}"
+
+    def _pick(self, request: SentRequest, label: str) -> Any:
+        with self._lock:
+            self.requests.append(request)
+            if rule := next((rule for rule in self._rules if rule.matches(request)), None):
+                if not isinstance(rule.reply, InTurn):
+                    return rule.reply
+                rule.turns += 1
+                if rule.turns <= len(rule.reply.replies):
+                    return rule.reply.replies[rule.turns - 1]
+                label += f" (its InTurn ran out after {len(rule.reply.replies)})"
+            self.unanswered.append(label)
+        raise Fail(f"no canned reply for {label}")
+
+
+def _on_the_wire(reply: Reply) -> Received:
+    is_raw = isinstance(reply.body, bytes)
+    headers: CaseInsensitiveDict[object] = CaseInsensitiveDict({} if is_raw else {"Content-Type": "application/json"})
+    headers.update(reply.headers)
+    lines = [(name.encode(), str(value).encode()) for name, value in headers.items()]
+    body = reply.body if is_raw else msgspec.json.encode(reply.body)
+    return Received(reply.status, reasons.get(reply.status, "").encode(), lines, body)
+
+
+class _CannedAdapter(Adapter):
+    def __init__(self, server: _CannedServer, route: Route) -> None:
+        super().__init__(route)
+        self._server = server
+
+    def transfer(self, method: str, target: str, headers: Any, body: bytes | None) -> Received:
+        calls.current.call.sent = True
+        return self._server.answer(method, self.route.origin + target, headers, body)
+
+
+class _NoWaiting(TraverserSettings):
+    """Attempts and waits are counted as usual, but take no time."""
+
+    def _attach(self, budgets: Budgets, sync: weakref.ref[SyncContext]) -> list[NodeSetup]:
+        http = self._config.http
+        return [
+            structs.replace(
+                setup,
+                plan=structs.replace(setup.plan, make_fetcher=partial(_Hasty, setup.plan.make_fetcher, http.max_wait)),
+                permits=_NeverPaused(budgets, Budget(), Budget()),
+                retries=_NoBackoff(http),
+            )
+            for setup in super()._attach(budgets, sync)
+        ]
+
+
+class _NeverPaused(Permits):
+    def pause(self, seconds: float) -> None:
+        pass
+
+
+class _NoBackoff(RetryPolicy):
+    def backoff(self, attempt: int) -> float:
+        return 0
+
+
+class _Hasty(Fetcher):
+    """Takes the time out of a `Retry(after=)`. One that is over `max_wait` stays, to fail as it really would."""
+
+    def __init__(self, make_fetcher: Callable[[Step], Fetcher], max_wait: float, step: Step) -> None:
+        self._fetcher = make_fetcher(step)
+        self._max_wait = max_wait
+        self.keeps_thread = self._fetcher.keeps_thread
+
+    def fetch_page(self) -> Fetched:
+        fetcher = self._fetcher
+        try:
+            return fetcher.fetch_page()
+        except Retry as retry:
+            if retry.after and retry.after <= self._max_wait:
+                retry.after = 0
+            raise
+        finally:
+            self.called, self.hook, self.url, self.status = fetcher.called, fetcher.hook, fetcher.url, fetcher.status
+
+    def close(self) -> None:
+        self._fetcher.close()
