@@ -74,5 +74,13 @@ class Caller:
             target = Request("GET", target.url, headers=target.headers, auth=target.auth)
         elif response.status_code < 303 and not may_repeat:
             raise Fail(f"a {request.method} was redirected to {location}: use that URL, or set `idempotent = True`")
+        moved_to = self._session.locate(target)[0]
+        # A stranger may get fewer rows and no error.
+        if (
+            response.status_code in (301, 308)
+            and self._session.auth
+            and self.origin == self._session.origin != moved_to
+        ):
+            raise Fail(f"the API has moved to {moved_to}, where the credentials don't go: correct base_url")
         self._redirects.append(self.led_to(target, request))
         raise FollowUp

@@ -48,14 +48,14 @@ class Watchdog:
         self._calls: dict[Call, None] = {}
         self._alarm: Alarm | None = None
         self._lock = threading.Lock()
-        self._stopped = False
+        self.stopped = False
 
     def begin(self) -> Call:
         with self._lock:
             call = current.call = Call(time.monotonic() + self._timeout)
-            call.aborted = self._stopped
+            call.aborted = self.stopped
             self._calls[call] = None
-            if self._alarm is None and not self._stopped:
+            if self._alarm is None and not self.stopped:
                 self._alarm = self._timer.at(call.deadline, self._expire)
         return call
 
@@ -67,7 +67,7 @@ class Watchdog:
     def stop(self) -> None:
         """Break off every call, now and later."""
         with self._lock:
-            self._stopped = True
+            self.stopped = True
             self._timer.cancel(self._alarm)
             for call in self._calls:
                 call.abort()

@@ -177,12 +177,13 @@ class RecordDecoder:
         start = first_byte(data)
         if start == b"[":
             try:
-                return self._many(data), []
+                if found := self._many(data):
+                    return found, []
             except Exception:  # one record fails the whole list
                 pass
         with body.explaining(keys):
             items = _items(data) if start == b"[" else [msgspec.json.decode(data, type=Raw)]
-        if start == b"n":
+        if start == b"n" or not items:
             if error_text := body.stated_error():
                 raise Fail(f"the reply has no records, and this error: {error_text}")
             return [], []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from requests import Request, Response
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from hagrid_actors.http.step import HttpStep
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_PAST_THE_END = (400, 416, 422)
+_ID = attrgetter("id")
 _ONE_PAGE = OnePage()
 _NOT_BEGUN = Progress()
 
@@ -52,6 +56,11 @@ class HttpFetcher(Fetcher):
     def is_abroad(self) -> bool:
         """Whether the latest call went without the sync's credentials."""
         return self._session.auth is not None and self._caller.origin != self._session.origin
+
+    @property
+    def _is_probing(self) -> bool:
+        """Whether the total has been reached, and this page is asked for only to make sure of it."""
+        return self._paginator.counts_pages and self.progress.is_at_steady_total
 
     def close(self) -> None:
         del self._step  # it points back here, and the pair would wait for the collector
@@ -89,6 +98,8 @@ class HttpFetcher(Fetcher):
 
     def _read(self, request: Request, response: Response) -> Fetched:
         step = self._step
+        if response.status_code in _PAST_THE_END and self._is_probing:
+            return Fetched(None, last=True)
         if response.status_code == 404 and self.progress.pages and self._paginator.counts_pages:
             if self.progress.total is None:
                 raise Fail(f"HTTP 404 after page {self.progress.pages}: if that is the end, give the paginator total=")
@@ -101,6 +112,11 @@ class HttpFetcher(Fetcher):
         self.hook = "parse"
         beans = unshared(step.parse(response)) if "parse" in self.plan.own_hooks else list(step.parse(response))
         self.hook = "next_request"
+        mark = self._mark(response, beans) if self._answers else None
+        if mark in self._answers:
+            if self._is_probing:
+                return Fetched(None, last=True)
+            raise Fail("the server sent the same records again, so paging would loop: it ignores the paginator's param")
         try:
             self._count(response, beans)
             following = step.next_request(request, response)
@@ -108,10 +124,12 @@ class HttpFetcher(Fetcher):
                 self.progress.require_all()
             else:
                 self._advance(request, _checked(following, "next_request"), response)
+                if (mark := mark or self._mark(response, beans)) is not None:
+                    self._answers.add(mark)
         except Retry:
             raise
         except BaseException as error:
-            if self._repeats(response):
+            if self._previous is not None and self._digest(response) == self._digest(self._previous):
                 beans, self._bad_records = [], []
             problem = explain(error, None if isinstance(error, Fail) else f"{type(step).__name__}.next_request")
             return Fetched(beans, True, self._bad_records, problem)
@@ -123,8 +141,6 @@ class HttpFetcher(Fetcher):
         if records is None and (self._paginator is not _ONE_PAGE or self._paginator.total_in(response, False)):
             records = Body.of(response).count(self._records_path())
         records = len(beans) if records is None else records
-        if records and self._paginator.counts_pages and self._digest(response) in self._answers:
-            raise Fail("the server sent the same records for another page: it ignores the paginator's param")
         total = self._paginator.total_in(response, required=bool(records) and not self.progress.pages)
         # Without credentials, another origin may count only what a stranger sees.
         self.progress = self.progress.after(records, None if self.progress.pages and self.is_abroad else total)
@@ -143,15 +159,25 @@ class HttpFetcher(Fetcher):
             is_loop = upcoming == asked or upcoming in self._asked
         if is_loop:
             raise Fail("the next page is one that was already fetched, so paging would loop; check the paginator")
+        if self.progress.empty_in_a_row >= self._paginator.most_empty_pages:
+            raise Fail(
+                f"{self.progress.empty_in_a_row} pages in a row were empty, so paging may never end; "
+                "check the paginator, or raise its most_empty_pages"
+            )
         self._asked.add(asked)
-        if self._paginator.counts_pages:
-            self._answers.add(self._digest(response))
         self._request, self._previous = following, response
 
-    def _repeats(self, response: Response) -> bool:
-        if self._previous is None:
-            return False
-        return self._digest(response) in self._answers or self._digest(response) == self._digest(self._previous)
+    def _mark(self, response: Response, beans: list[Bean]) -> int | None:
+        """What tells this page from any other: its ids if it has them, since other fields may change as we read."""
+        is_own_scheme = "next_request" in self.plan.own_hooks and not self._paginator.counts_pages
+        if is_own_scheme or not (beans or self._bad_records):
+            return None
+        if len(beans) > 1:
+            with suppress(AttributeError, TypeError):
+                if len(ids := frozenset(map(_ID, beans))) == len(beans):
+                    return hash((ids, _ID(beans[0])))
+        # A feed may well send one record twice, under two tokens.
+        return self._digest(response) if self._paginator.counts_pages or len(beans) > 1 else None
 
     def _digest(self, response: Response) -> int:
         return Body.of(response).digest(self._records_path())

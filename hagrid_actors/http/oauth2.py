@@ -6,6 +6,7 @@ import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -78,6 +79,7 @@ class OAuth2(Credentials):
         self._stale_at = math.inf
         self._refusal = (0.0, "")
         self._lock = threading.Lock()
+        self._unreported: deque[Tokens] = deque()
 
     def __call__(self, request: PreparedRequest) -> PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._latest}"
@@ -91,13 +93,16 @@ class OAuth2(Credentials):
                 return
             before = self._refresh_token
             tokens = self._refresh(send, secrets)
-        if self._on_refresh:
-            try:
-                self._on_refresh(tokens)
-            except BaseException as error:
-                raise Fail(explain(error, "OAuth2's on_refresh").cause) from None
-        elif tokens.refresh_token != before:
-            logging.getLogger("hagrid_actors").warning("the refresh token was rotated, and no on_refresh stores it")
+            if not self._on_refresh:
+                if tokens.refresh_token != before:
+                    logging.getLogger("hagrid_actors").warning(
+                        "the refresh token was rotated, and no on_refresh stores it"
+                    )
+                return
+            self._unreported.append(tokens)
+            if len(self._unreported) > 1:  # the thread that is reporting the earlier ones takes these too, in order
+                return
+        self._report(self._on_refresh)
 
     def was_refused(self, request: PreparedRequest, renew: bool) -> bool:
         with self._lock:
@@ -107,6 +112,19 @@ class OAuth2(Credentials):
 
     def secret_values(self) -> Iterable[str | None]:
         return (self._client_secret, self._refresh_token, self._latest)
+
+    def _report(self, on_refresh: Callable[[Tokens], object]) -> None:
+        failure, more = None, True
+        while more:
+            try:
+                on_refresh(self._unreported[0])
+            except BaseException as error:
+                failure = Fail(explain(error, "OAuth2's on_refresh").cause)
+            with self._lock:
+                self._unreported.popleft()
+                more = bool(self._unreported)
+        if failure:
+            raise failure
 
     def _is_fresh(self) -> bool:
         return self._access_token is not None and time.monotonic() < self._stale_at

@@ -33,6 +33,9 @@ class Paginator(ABC):
     counts_pages = False
     """Whether it asks for pages by position, so that the server may ignore it, or refuse one past the end."""
 
+    most_empty_pages = 1000
+    """This many in a row, each with a way to the next, are taken for a loop."""
+
     def __init__(self, *, total: Total = None, has_more: Path | Header | None = None) -> None:
         self._total: Source | None = None if total is False else _USUAL_TOTALS if total is None else as_source(total)
         self._has_more = None if has_more is None else as_source(has_more)
@@ -45,7 +48,7 @@ class Paginator(ABC):
         """The request for the next page, or None after the last."""
 
     def next_request(self, request: Request, response: Response, progress: Progress) -> Request | None:
-        more = self._flag(response)
+        more = self._flag(response, progress)
         following = None if more is False else self.advance(request, response, progress)
         if more and following is None:
             raise Fail(f"{self._has_more} says that there is more, but the reply gives no way to the next page")
@@ -59,13 +62,21 @@ class Paginator(ABC):
             raise Fail(f"{self._total} should be the total, but is {_shown(value)}: correct total=")
         return None
 
-    def _flag(self, response: Response) -> bool | None:
-        if self._has_more is None or response.status_code == 204:
+    def _flag(self, response: Response, progress: Progress) -> bool | None:
+        """Some APIs leave a false flag out. Paging then goes on as if there were none, which loses nothing."""
+        value = self._has_more and _read(self._has_more, response, progress)
+        if value is None:
             return None
-        value = self._has_more.read(response)
         if (flag := _FLAGS.get(str(value).lower())) is None:
             raise Fail(f"{self._has_more} should be true or false, but is {_shown(value)}: correct has_more=")
         return flag
+
+
+def _read(source: Source, response: Response, progress: Progress) -> Any:
+    value = source.read(response)
+    if value is None and progress.pages == 1 and (meant := source.near_miss(response)):
+        raise Fail(f"the reply has no {source}, but it has {meant!r}: correct the paginator's path")
+    return value
 
 
 def _shown(value: Any) -> str:
@@ -105,9 +116,7 @@ class _Marked(Paginator):
         self._source = as_source(path)
 
     def _mark(self, response: Response, progress: Progress) -> Any:
-        mark = self._source.read(response)
-        if mark is None and progress.pages == 1 and (meant := self._source.near_miss(response)):
-            raise Fail(f"the reply has no {self._source}, but it has {meant!r}: correct the paginator's path")
+        mark = _read(self._source, response, progress)
         return None if mark is False or mark in ("", [], {}) else mark
 
 
@@ -161,10 +170,17 @@ class _Counted(Paginator):
         return self._target.write(request, self._start)
 
     def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
-        # More records than the total means that the total is wrong, so then only an empty page ends it.
-        if self._has_more is None and (not progress.on_page or progress.received == progress.total):
+        ended = not progress.on_page or (progress.is_at_steady_total and not self._may_count_page(request, progress))
+        if ended and not self._flag(response, progress):
             return None
         return self._target.write(request, self._start + self._behind(progress))
+
+    def _may_count_page(self, request: Request, progress: Progress) -> bool:
+        """A "total" that only counts its own page shows itself after a full page, so ask for one more."""
+        if progress.pages > 1 or self._total is _USUAL_TOTALS or progress.on_page == 1:
+            return False
+        numbers_sent = re.findall(r"\d+", repr((str(request.url).partition("?")[2], request.params, request.json)))
+        return progress.on_page % 5 == 0 or str(progress.on_page) in numbers_sent
 
 
 class Offset(_Counted):

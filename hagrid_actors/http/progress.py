@@ -16,6 +16,7 @@ class Progress(Struct, frozen=True, gc=False):
     """The latest that the API gave."""
     lowest_total: int = 0
     highest_total: int = 0
+    empty_in_a_row: int = 0
 
     def after(self, records: int, total: int | None) -> Progress:
         known, lowest, highest = self.total, self.lowest_total, self.highest_total
@@ -23,7 +24,13 @@ class Progress(Struct, frozen=True, gc=False):
         if total is not None and (total or records or known is None):
             lowest, highest = (total, total) if known is None else (min(lowest, total), max(highest, total))
             known = total
-        return Progress(self.pages + 1, self.received + records, records, known, lowest, highest)
+        empty = 0 if records else self.empty_in_a_row + 1
+        return Progress(self.pages + 1, self.received + records, records, known, lowest, highest, empty)
+
+    @property
+    def is_at_steady_total(self) -> bool:
+        """A total that moves, or that was passed, may count something else, such as the records that remain."""
+        return self.total is not None and self.received == self.lowest_total == self.highest_total
 
     @property
     def reached_total(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from datetime import timedelta
 from functools import cached_property
+from gzip import GzipFile
 from http.client import HTTPMessage
 from types import SimpleNamespace
 from typing import Any
@@ -94,9 +95,13 @@ def new_response(request: PreparedRequest, received: Received, most: int) -> Res
 
 def _decompressed(body: bytes, encoding: str, most: int) -> bytes:
     """Stops just past `most`, since a few kilobytes of gzip can be gigabytes."""
-    source = HTTPResponse(io.BytesIO(body), {"Content-Encoding": encoding}, preload_content=False)
+    source: io.IOBase
+    if encoding.lower() == "gzip":
+        source = GzipFile(fileobj=io.BytesIO(body))  # unlike urllib3, it notices a missing end
+    else:
+        source = HTTPResponse(io.BytesIO(body), {"Content-Encoding": encoding}, preload_content=False)
     chunks, size = [], 0
-    for chunk in source.stream(2**20, decode_content=True):
+    while chunk := source.read(2**20):
         chunks.append(chunk)
         size += len(chunk)
         if size > most:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import http.client
 import ssl
 import threading
+import zlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlsplit
@@ -34,7 +35,7 @@ _DEFAULT_HEADERS = {
     "Accept": "application/json, */*;q=0.8",
     "Accept-Encoding": "gzip, deflate",
 }
-_NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError, http.client.HTTPException)
+_NETWORK_ERRORS = (OSError, EOFError, zlib.error, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _MOST_ORIGINS = 64
 
 
@@ -120,7 +121,7 @@ class Session:
             self._learn_secrets(prepared, request, url)
         if isinstance(request.params, dict):
             for name in filter(SECRET_NAME.search, map(str, request.params)):
-                self._secrets.add(request.params[name])
+                self._secrets.add(request.params[name], name)
         return prepared
 
     def may_renew(self, request: Request, prepared: PreparedRequest, origin: str, renew: bool) -> bool:
@@ -167,6 +168,8 @@ class Session:
 
     def _send_for_auth(self, request: Request) -> Response:
         """A cancel doesn't break this off: the reply may hold the only copy of a rotated refresh token."""
+        if self._watchdog.stopped:
+            raise Retry("the sync has stopped")
         origin, url = self.locate(request)
         watchdog = Watchdog(self._transport.timer, self._transport.config.timeout)
         try:
@@ -198,8 +201,8 @@ class Session:
         plain = {name.lower() for name in (*_DEFAULT_HEADERS, *request.headers, "Content-Type", "Content-Length")}
         for name, value in pairs:
             if isinstance(value, str) and (name not in plain or SECRET_NAME.search(name)):
-                self._secrets.add(value.rpartition(" ")[2])
-                self._secrets.add(value)
+                self._secrets.add(value.rpartition(" ")[2], name)
+                self._secrets.add(value, name)
         self._known.update(pairs)
 
     def _network_failure(self, error: BaseException, call: Call, origin: str) -> Exception:

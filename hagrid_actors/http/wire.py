@@ -19,6 +19,7 @@ from hagrid_actors.model.errors import Fail
 _MOST_HEAD = 2**20
 _READ = 2**16
 _HEAD = re.compile(r"[\w-]+ [!-~]+ HTTP/1\.1\r\n(?:[!-9;-~]+: [^\r\n\0]*\r\n)*", re.ASCII).fullmatch
+_REPEATED_LENGTH = re.compile(rb"(?i)\n(content-length: *(\d+)\r?\n)(?:[^\r\n]+\r?\n)*?content-length: *\2\r?\n").search
 
 
 def request_head(method: str, target: str, headers: Iterable[tuple[str, str | bytes]]) -> bytes:
@@ -66,16 +67,21 @@ class _Listener:
         return next((value for key, value in self.lines if key.lower() == name), None)
 
 
-def read_reply(sock: socket.socket, head_only: bool, most: int) -> tuple[Received, bool]:
-    """The reply, and whether the socket can carry another request."""
+def read_reply(sock: socket.socket, head_only: bool, most: int, head: bytes = b"") -> tuple[Received, bool]:
+    """The reply, and whether the socket can carry another request. `head` is what has been read of it already."""
     found = _Listener()
     parser = found.parser = HttpResponseParser(found)
     parser.set_dangerous_leniencies(
-        lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        lenient_headers=True,
+        lenient_chunked_length=True,
+        lenient_optional_cr_before_lf=True,
+        lenient_spaces_after_chunk_size=True,
     )
     size, allowed = 0, _MOST_HEAD
     try:
-        while data := sock.recv(_READ):
+        while data := (not size and head) or sock.recv(_READ):
+            if not found.status:
+                head = head + data if size else data
             size += len(data)
             parser.feed_data(data)
             if found.complete or (head_only and found.status):
@@ -92,6 +98,9 @@ def read_reply(sock: socket.socket, head_only: bool, most: int) -> tuple[Receive
             if found.header(b"content-length") or found.header(b"transfer-encoding"):
                 raise IncompleteRead(b"".join(found.chunks))
     except (HttpParserError, HttpParserUpgrade) as error:
+        # llhttp refuses a length that a proxy has repeated, though HTTP allows it.
+        if "Duplicate Content-Length" in str(error) and (repeated := _REPEATED_LENGTH(head)):
+            return read_reply(sock, head_only, most, head[: repeated.start(1)] + head[repeated.end(1) :])
         if not found.complete:
             raise HTTPException(f"the reply is not valid HTTP: {error}") from None
         found.reusable = False  # something followed the reply

@@ -27,10 +27,11 @@ FreshIndex: TypeAlias = Annotated[T, INDEXED]
 class Lineage:
     """Where the records of one parent came from."""
 
-    __slots__ = ("parent", "sync")
+    __slots__ = ("depth", "parent", "sync")
 
     def __init__(self, parent: Bean | None, sync: weakref.ref[SyncContext]) -> None:
         self.parent = parent
+        self.depth: int = 0 if parent is None else parent._lineage.depth + 1
         # Weak, because the collector doesn't see most beans and could never free a cycle through them.
         self.sync = sync
 
@@ -41,7 +42,6 @@ class _HasLineage:
     _lineage: Lineage
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 class _BeanMeta(StructMeta):
     def __new__(mcls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
         kind: Any = super().__new__(mcls, name, bases, namespace, **{"kw_only": True, **options})
@@ -55,6 +55,7 @@ class _BeanMeta(StructMeta):
 _RESERVED = frozenset({"transform", "map", "filter", "unique_identifier", "get_parent", "get_sync", "_lineage"})
 
 
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 class Bean(Struct, _HasLineage, metaclass=_BeanMeta):
     """A typed record. Its hooks run once, in the order below, on the thread that made it; then it is read-only."""
 

@@ -12,32 +12,37 @@ _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
 _USER_INFO = re.compile(r"(?<=://)[^/@\s]+@")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHORTEST = 4  # anything shorter would blank out ordinary words and numbers
-_MOST_KEPT = 256
+_MOST_KEPT = 64
 
 
 class Secrets:
     """The secret values that one sync has used."""
 
     def __init__(self) -> None:
-        self._values: dict[str, None] = {}
+        self._values: dict[str, dict[str, None]] = {}
         self._lock = threading.Lock()
 
-    def add(self, value: object) -> None:
-        if not isinstance(value, str) or len(value) < _SHORTEST or value in self._values:
+    def add(self, value: object, name: str = "") -> None:
+        """The latest values of each name are kept, so a stream of signatures or page tokens can't push out a key."""
+        if not isinstance(value, str) or len(value) < _SHORTEST:
             return
-        raw = value.encode(errors="replace")
         with self._lock:
-            for form in (value, quote(raw, safe=""), quote_plus(raw), json.dumps(value)[1:-1]):
-                self._values.pop(form, None)
-                self._values[form] = None
-            while len(self._values) > _MOST_KEPT:  # signed requests bring a new value each
-                del self._values[next(iter(self._values))]
+            values = self._values.setdefault(name, {})
+            values.pop(value, None)
+            values[value] = None
+            if len(values) > _MOST_KEPT:
+                del values[next(iter(values))]
 
     def scrub(self, text: str) -> str:
         with self._lock:
-            values = sorted(self._values, key=len, reverse=True)
-        for value in values:
-            text = text.replace(value, "***")
+            values = [value for named in self._values.values() for value in named]
+        for form in sorted({form for value in values for form in _forms(value)}, key=len, reverse=True):
+            text = text.replace(form, "***")
         text = _QUERY_PAIR.sub(lambda pair: f"{pair[1]}=***" if SECRET_NAME.search(pair[1]) else pair[0], text)
         text = _USER_INFO.sub("***@", text)
         return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def _forms(value: str) -> tuple[str, ...]:
+    raw, in_json = value.encode(errors="replace"), json.dumps(value)[1:-1]
+    return value, quote(raw, safe=""), quote_plus(raw), in_json, in_json.replace("/", "\\/"), repr(value)[1:-1]

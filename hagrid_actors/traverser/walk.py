@@ -30,7 +30,7 @@ from hagrid_actors.traverser.retries import RetryPolicy
 
 _LINGER = 0.01
 """The longest that a batch waits to fill."""
-_ANCESTORS_COMPARED = 256
+_DEPTH_ALWAYS_CHECKED = 128
 _REPEATS_IN_A_LOOP = 8
 _OPEN_FOR_EACH_CALL = 4
 """Parents that wait for a retry leave their turn to others, up to this multiple of `concurrency`."""
@@ -242,10 +242,11 @@ class Walk:
 
 def _is_own_ancestor(bean: Bean) -> bool:
     """Two real folders may look alike, as with src/src, so only many repeats make a loop."""
+    depth = bean._lineage.depth
+    if depth > _DEPTH_ALWAYS_CHECKED and depth.bit_count() > 1:  # deeper, a look at each doubling keeps it linear
+        return False
     ancestor, repeats = parent_of(bean), 0
-    for _ in range(_ANCESTORS_COMPARED):
-        if ancestor is None:
-            break
+    while ancestor is not None:
         repeats += ancestor == bean
         ancestor = parent_of(ancestor)
     return repeats >= _REPEATS_IN_A_LOOP
