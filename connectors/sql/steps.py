@@ -6,7 +6,7 @@ import msgspec
 
 from connectors.sql.assets import Row, Table
 from connectors.sql.database import Database
-from hagrid_actors import Bean, ParentStep, Step, fresh_hierarchy
+from hagrid_actors import Bean, Fail, ParentStep, Step, fresh_hierarchy
 
 
 @fresh_hierarchy(parent=ParentStep)
@@ -34,5 +34,14 @@ class TableRows(Step):
     schema: str | None = None
 
     def fetch(self) -> Iterator[list[Bean]]:
+        misfits, first_error = 0, None
         for rows in Database.of(self.sync).read(self.schema, self.table):
-            yield [msgspec.convert(values, self.bean, strict=False) for values in rows]
+            beans = []
+            for values in rows:
+                try:
+                    beans.append(msgspec.convert(values, self.bean, strict=False))
+                except msgspec.ValidationError as error:
+                    misfits, first_error = misfits + 1, first_error or error
+            yield beans
+        if misfits:  # only now, so that one bad row loses no other
+            raise Fail(f"{misfits} of the rows of {self.table!r} did not fit the bean; the first: {first_error}")

@@ -147,6 +147,14 @@ def test_a_table_can_be_read_into_its_own_bean(sync_of, file):
     assert sync.consumer.get_assets(Plant) == [Plant(id=1, sown=date(2025, 3, 1)), Plant(id=2, sown=None)]
 
 
+def test_rows_that_do_not_fit_the_bean_fail_the_sync_and_lose_no_other(sync_of, file):
+    fill(file, numbers("long", 2500) + "INSERT INTO plants SELECT n + 2, iif(n IN (5, 1500), 'soon', NULL) FROM long")
+    sync = sync_of(rows_of(Plant, "plants"), services=served(file))
+    assert "2 of the rows of 'plants'" in causes(sync)
+    assert "$.sown" in causes(sync)
+    assert len(sync.consumer.get_assets(Plant, so_far=True)) == 2500
+
+
 def test_reading_twenty_times_the_rows_takes_no_more_memory(sync_of, file):
     def peak(count):
         fill(file, numbers(f"t{count}", count))
