@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+GITEA ?= .servers/gitea/bin/gitea
 
-.PHONY: demo test lint
+.PHONY: demo test test-gitea lint
 
 demo: $(VENV)/.runtime
 	$(BIN)/hagrid demo
 
 test: lint
 	$(BIN)/pytest -q -n 3
+
+test-gitea: $(VENV)/.dev $(GITEA)
+	GITEA=$(GITEA) $(BIN)/pytest -q tests/real_servers/test_real_gitea.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -24,3 +28,6 @@ $(VENV)/.dev: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@ $(VENV)/.runtime
+
+.servers/gitea/bin/gitea:
+	sh tests/real_servers/install_gitea.sh "$(CURDIR)/.servers/gitea"

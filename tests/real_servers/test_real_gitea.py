@@ -1,0 +1,74 @@
+"""The Gitea connector against a real Gitea. `make test-gitea` installs one and sets GITEA to its program."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from connectors.gitea import AuthoredIssue, Comment, Issue, Label, Organisation, Repository, User, connector
+from hagrid_actors import BearerToken
+from tests.real_servers.gitea_server import client, gitea
+
+pytestmark = [pytest.mark.skipif("GITEA" not in os.environ, reason="run `make test-gitea`"), pytest.mark.timeout(900)]
+PAST_ONE_PAGE = range(53)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with gitea(os.path.abspath(os.environ["GITEA"])) as (url, writer, reader):
+        call = client(url, writer)
+        for number, visibility in enumerate(["public", "private", "public"], 1):
+            user = {"username": f"user-{number}", "email": f"user-{number}@example.com", "full_name": f"User {number}"}
+            call(
+                "POST", "/admin/users", **user, password="for-tests", must_change_password=False, visibility=visibility
+            )
+        for name in ("org-1", "org-2"):
+            call("POST", "/orgs", username=name)
+        call("POST", "/orgs/org-1/repos", name="busy", auto_init=True, default_branch="main")
+        call("POST", "/orgs/org-1/repos", name="secret", private=True)
+        call("POST", "/orgs/org-2/repos", name="no.issues")
+        call("PATCH", "/repos/org-2/no.issues", has_issues=False, has_pull_requests=False)
+        busy = "/repos/org-1/busy"
+        labels = [call("POST", f"{busy}/labels", name=f"label-{n}", color="#00aabb") for n in PAST_ONE_PAGE]
+        labels.append(call("POST", "/orgs/org-1/labels", name="shared", color="#00aabb"))
+        issues = [call("POST", f"{busy}/issues", f"user-{n % 4}", title=f"issue {n} é表") for n in PAST_ONE_PAGE]
+        call("PATCH", f"{busy}/issues/2", state="closed")
+        call("POST", f"{busy}/issues/2/labels", labels=[labels[0]["id"]])
+        comments = [call("POST", f"{busy}/issues/1/comments", f"user-{n % 4}", body=f"{n}") for n in PAST_ONE_PAGE]
+        call("POST", f"{busy}/contents/file", content="aGk=", new_branch="change")
+        call("POST", f"{busy}/pulls", title="no issue", base="main", head="change")
+        call("DELETE", "/admin/users/user-3")
+        yield SimpleNamespace(url=url, auth=BearerToken(reader), labels=labels, issues=issues, comments=comments)
+
+
+def values(sync, kind, name):
+    return sorted(getattr(asset, name) for asset in sync.consumer.get_assets(kind))
+
+
+def test_everything_that_was_put_in_comes_out_once(system, server):
+    sync = system.start_sync(connector, base_url=server.url, auth=server.auth)
+    assert values(sync, Organisation, "username") == ["org-1", "org-2"]
+    assert values(sync, Repository, "full_name") == ["org-1/busy", "org-1/secret", "org-2/no.issues"]
+    assert values(sync, User, "login") == ["user-0", "user-1", "user-2"]
+    for kind, made in [(Label, server.labels), (Issue, server.issues), (Comment, server.comments)]:
+        assert values(sync, kind, "id") == [each["id"] for each in made]
+
+    joined = sync.consumer.get_assets(AuthoredIssue)
+    assert {each.issue.title: each.author and each.author.login for each in joined} == {
+        made["title"]: None if made["user"]["login"] == "user-3" else made["user"]["login"] for made in server.issues
+    }
+    [closed] = [each.issue for each in joined if each.issue.state == "closed"]
+    assert [label.name for label in closed.labels] == ["label-0"]
+    assert [sync.report.steps[step].requests for step in ("Issues", "Comments", "Users")] == [4, 1, 3]
+
+
+def test_a_visitor_gets_what_is_public_in_one_organisation(system, server):
+    sync = system.start_sync(connector, base_url=server.url, baggage={"org": "org-1"})
+    assert values(sync, Repository, "full_name") == ["org-1/busy"]
+    assert values(sync, User, "login") == ["user-0", "user-1"]
+    assert len(sync.consumer.get_assets(AuthoredIssue)) == len(server.issues)
+
+
+def test_a_user_who_is_no_member_is_not_failed_by_repositories_that_they_cannot_see(system, server):
+    sync = system.start_sync(connector, base_url=server.url, auth=("user-1", "for-tests"), only=[Repository])
+    assert values(sync, Repository, "full_name") == ["org-1/busy", "org-2/no.issues"]
