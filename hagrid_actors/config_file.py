@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import yaml
@@ -22,6 +22,22 @@ ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 _VARIABLE = re.compile(r"\$(\$?)\{\s*([^}]*?)\s*\}")
 _NOTHING = ("", "~", "null")
 _MOST_BYTES = 2**20
+# Unquoted text that YAML would take in silence, though not as its writer meant.
+_MISLEADING = {
+    r"^[\xa0\u202f\u3000]|:[\xa0\u202f\u3000]": "a no-break or wide space: type a plain space in its place",
+    r"^[\u2018\u2019\u201c-\u201e]": "curly quotes: use straight ones",
+    r"^<<$": "merge keys (<<) are not supported: write the keys out",
+}
+# What to do about each of PyYAML's complaints.
+_HINTS = {
+    r"'\\t'": "use spaces, not tabs",
+    r"character '`'": "remove the Markdown fence, or quote the value",
+    r"but got '\{'": 'inside { }, put "${NAME}" in quotes',
+    r"escape (sequence|character)": "put a Windows path in single quotes",
+    r"<block end>": "check this line's indentation",
+    r"mapping values": "check the indentation, and that each `key: value` up to here has its space",
+    r"another document": "remove the ---",
+}
 
 
 def load_config(source: ConfigSource) -> Config:
@@ -33,12 +49,27 @@ def load_config(source: ConfigSource) -> Config:
     config = convert(read_yaml(source), Config, os.fspath(source))
     for key in ("ca_bundle", "client_cert", "client_key"):
         if path := getattr(config.http, key):
-            setattr(config.http, key, str(Path(source).absolute().parent / Path(path).expanduser()))
+            setattr(config.http, key, str(Path(source).absolute().parent / os.path.expanduser(path)))
     return config
 
 
 class _Loader(yaml.BaseLoader):
     """Leaves every value as text for its field's type to read, so that `no`, `010` and `1.10` stay what they say."""
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        mark = self.get_mark()
+        token: yaml.ScalarToken = super().scan_plain()
+        for pattern, problem in _MISLEADING.items():
+            if re.search(pattern, token.value):
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+        return token
+
+    def scan_tag(self) -> NoReturn:
+        """The tag would be dropped, and with it the start of a password."""
+        mark = self.get_mark()
+        raise yaml.MarkedYAMLError(
+            problem="quote a value that starts with !; tags are not supported", problem_mark=mark
+        )
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -65,11 +96,11 @@ def read_yaml(path: str | os.PathLike[str], most_bytes: int = _MOST_BYTES) -> An
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         problem = re.sub(r"alias '.*", "alias; quote a value that starts with *", error.problem or "")
-        hint = "; indent with spaces, not tabs" if "'\\t'" in problem else ""
-        hint = hint or ('; inside { }, put "${NAME}" in quotes' if "but got '{'" in problem else "")
+        hint = next((f"; {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, problem)), "")
         raise ConfigError(f"{name}, line {mark.line + 1 if mark else '?'}: {problem}{hint}") from None
     except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{name} is not UTF-8 text: {error.reason}, at position {error.position}") from None
+        problem = f"{error.reason}, at position {error.position}"
+        raise ConfigError(f"{name} is not UTF-8 text: {problem}; save it as plain UTF-8") from None
     except RecursionError:
         raise ConfigError(f"{name} is nested too deeply") from None
 
@@ -102,6 +133,8 @@ class _Tidier:
             return self._section(value, sections, where)
         if isinstance(value, Mapping):
             inner = info.value_type if isinstance(info, inspect.DictType) else inspect.AnyType()
+            if isinstance(inner, inspect.StructType):  # steps, whose names match in any letter case
+                _by_name(value, where, str.lower)
             entries = {key: self.tidy(each, inner, f"{where}{key}.") for key, each in value.items()}
             return {k: {} if v is None and isinstance(inner, inspect.StructType) else v for k, v in entries.items()}
         if isinstance(value, list):
@@ -123,15 +156,12 @@ class _Tidier:
         text = _VARIABLE.sub(variable, text) if self._expand else text
         if any(isinstance(option, inspect.LiteralType | inspect.BoolType) for option in options):
             return text.strip().lower()
+        if expected := _unmet_form(text.strip(), options[0]):
+            raise ConfigError(f"{where[:-1] or 'the file'} must be {expected}")
         return text if is_any else text.strip()
 
     def _section(self, given: Mapping[Any, Any], sections: list[inspect.StructType], where: str) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for key, value in given.items():
-            name = re.sub(r"[\s-]+", "_", str(key).strip().lower())
-            if name in values:
-                raise ConfigError(f"the key {where}{name} is repeated")
-            values[name] = value
+        values = _by_name(given, where, lambda key: re.sub(r"[\s-]+", "_", key.lower()))
         section, tidied = sections[0], {}
         if tag := section.tag_field:
             kinds = {str(each.tag): each for each in sections}
@@ -149,3 +179,26 @@ class _Tidier:
             if (result := self.tidy(value, fields[name], f"{where}{name}.")) is not None:
                 tidied[name] = result
         return tidied
+
+
+def _by_name(given: Mapping[Any, Any], where: str, name_of: Callable[[str], str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in given.items():
+        name = name_of(str(key).strip())
+        if name in values:
+            raise ConfigError(f"the key {where}{name} is repeated")
+        values[name] = value
+    return values
+
+
+def _unmet_form(text: str, info: inspect.Type) -> str | None:
+    """What the text should have been. `2.000` is refused as a count, because its writer may mean two thousand."""
+    if isinstance(info, inspect.IntType) and not re.fullmatch(r"-?(0|[1-9][0-9]*)", text):
+        return "a whole number, in digits only, like 2000"
+    if isinstance(info, inspect.FloatType) and not re.fullmatch(
+        r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?", text
+    ):
+        return "a number with no unit or comma, like 30 or 0.5"
+    if isinstance(info, inspect.StructType | inspect.DictType):
+        return "a section of `key: value` pairs, with a space after each colon"
+    return None

@@ -105,11 +105,62 @@ def test_a_variables_value_is_neither_yaml_nor_a_template(write, monkeypatch):
         ("connector:\n  base_url: ${HAGRID_UNSET_VARIABLE}", "HAGRID_UNSET_VARIABLE"),
         ("- a list", "hagrid.yml"),
         ("http: {timeout: 1", "line 1"),
+        ("http:\n\ttimeout: 1", "line 2.*not tabs"),
+        ("http:\n\xa0\xa0timeout: 1", "line 2.*no-break"),
+        ("http:\n  timeout:\xa01", "line 2.*no-break"),
+        ("http:\n  timeout:1", "http must be .* a space after each colon"),
+        ("http:\n    timeout: 1\n  backoff: 1", "line 3.*indentation"),
+        ("http:\n  timeout: 1\n   backoff: 1", "line 3.*indentation"),
+        ("http: {timeout: 30s}", "http.timeout must be a number with no unit"),
+        ("http:\n  backoff: 0,5", "http.backoff must be .* like 30 or 0.5"),
+        ('http: {ca_bundle: "C:\\Users\\ca.pem"}', "Windows path in single quotes"),
+        ("traverser: {steps: {Posts: {rate_limit: 2.000}}}", "Posts.rate_limit must be a whole number"),
+        ("traverser: {steps: {Posts: {rate_limit: 9}, posts: {rate_limit: 1}}}", "steps.posts is repeated"),
+        ("connector:\n  namespace: \u201cacme\u201d", "line 2.*curly quotes"),
+        ("connector:\n  auth:\n    type: basic\n    username: ada\n    password: !abc", "line 5.*starts with !"),
+        ("connector: {baggage: {<<: {org: acme}}}", "merge keys"),
+        ("```yaml\nhttp: {}\n```", "line 1.*Markdown fence"),
+        ("http: {}\n---\nhttp: {}", "line 2.*remove the ---"),
     ],
 )
 def test_a_mistake_is_an_error_that_names_it(write, text, named):
     with pytest.raises(ConfigError, match=named):
         load_config(write(text))
+
+
+TYPED = "connector:\n  namespace: café\n  auth: {type: api_key, key: abc}\nhttp:\n  max_attempts: 3\n"
+SAVED = {
+    "BOM": TYPED.encode("utf-8-sig"),
+    "Windows line ends": TYPED.replace("\n", "\r\n").encode(),
+    "UTF-16 from PowerShell": ("\ufeff" + TYPED.replace("\n", "\r\n")).encode("utf-16-le"),
+    "UTF-16 big-endian": ("\ufeff" + TYPED).encode("utf-16-be"),
+    "letter case": TYPED.replace("http", "HTTP").replace("max_a", "Max-A").replace("api_key", "ApiKey").encode(),
+    "stray spaces": TYPED.replace(":", " :  ").replace("\n", "  \n\n").encode(),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
+def test_a_file_means_the_same_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "hagrid.yml").write_bytes(saved)
+    connector = {"namespace": "café", "auth": {"type": "api_key", "key": "abc"}}
+    assert load_config(tmp_path / "hagrid.yml") == load_config({"connector": connector, "http": {"max_attempts": 3}})
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_another_encoding_is_refused_with_the_fix(tmp_path, encoding):
+    (tmp_path / "hagrid.yml").write_bytes(TYPED.encode(encoding))
+    with pytest.raises(ConfigError, match="save it as plain UTF-8"):
+        load_config(tmp_path / "hagrid.yml")
+
+
+@pytest.mark.parametrize("text", ["!abc", "\u201cabc\u201d", "a:\xa0b", "<<"])
+def test_quotes_make_any_text_a_value(write, text):
+    assert load_config(write(f"connector: {{namespace: '{text}'}}")).connector.namespace == text
+
+
+def test_a_path_under_an_unknown_users_home_is_an_error_that_names_it(write):
+    with pytest.raises(ConfigError, match="~no-such-user"):
+        ActorSystem.start(write("http: {ca_bundle: ~no-such-user/ca.pem}"))
 
 
 def test_an_unknown_key_in_a_mapping_is_an_error_too():
