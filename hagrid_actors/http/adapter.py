@@ -18,12 +18,21 @@ LONGEST_CONNECT = 30
 _WATCHED = Timeout(None)  # the Watchdog keeps the time
 
 
+class Tls(Struct, frozen=True):
+    """The certificates, loaded, and the files that they came from."""
+
+    context: ssl.SSLContext
+    bundle: str
+    client_cert: str | None
+    client_key: str | None
+
+
 class Route(Struct, frozen=True):
     """How to reach one origin."""
 
     origin: str
     proxy: str | None
-    tls: ssl.SSLContext | None
+    tls: Tls | None
     timeout: float
     max_body: int
 

@@ -132,6 +132,8 @@ class Body:
     def refusal(self, error: Exception, keys: Keys) -> Exception:
         if isinstance(error, RecursionError):
             return Fail("the reply's JSON is nested too deeply to decode")
+        if not self._data:
+            return CutShort("expected JSON, but the reply's body is empty")
         if "truncated" in str(error):
             return CutShort(f"the reply's JSON is cut short, at {len(self._data)} bytes")
         offset = int(found[1]) if (found := _BYTE_OFFSET.search(str(error))) else 0

@@ -60,6 +60,8 @@ class OAuth2(Credentials):
             raise ConfigError("OAuth2's token_url must be a whole http or https URL")
         if client_secret is None and refresh_token is None:
             raise ConfigError("OAuth2 needs a client_secret, a refresh_token or both")
+        if on_refresh is not None and not callable(on_refresh):
+            raise ConfigError("OAuth2's on_refresh must be a function, named in the settings as module:function")
         if client_auth not in ("body", "basic"):
             raise ConfigError('OAuth2\'s client_auth must be "body" or "basic"')
         self._token_url = token_url

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import io
+import zlib
 from datetime import timedelta
 from functools import cached_property
-from gzip import GzipFile
 from http.client import HTTPMessage
 from types import SimpleNamespace
 from typing import Any
@@ -95,15 +95,15 @@ def new_response(request: PreparedRequest, received: Received, most: int) -> Res
 
 def _decompressed(body: bytes, encoding: str, most: int) -> bytes:
     """Stops just past `most`, since a few kilobytes of gzip can be gigabytes."""
-    source: io.IOBase
-    if encoding.lower() == "gzip":
-        source = GzipFile(fileobj=io.BytesIO(body))  # unlike urllib3, it notices a missing end
-    else:
-        source = HTTPResponse(io.BytesIO(body), {"Content-Encoding": encoding}, preload_content=False)
-    chunks, size = [], 0
-    while chunk := source.read(2**20):
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > most:
-            raise TooLarge(most)
-    return b"".join(chunks)
+    if encoding.lower() not in ("gzip", "x-gzip", "deflate"):
+        return HTTPResponse(io.BytesIO(body), {"Content-Encoding": encoding}, preload_content=False).read(most + 1)
+    # urllib3 would pass a stream that is cut off. Some servers send deflate without its header.
+    has_header = "gzip" in encoding.lower() or (body[0] & 15 == 8 and int.from_bytes(body[:2]) % 31 == 0)
+    whole = b""
+    while body and len(whole) <= most:
+        member = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
+        whole += member.decompress(body, most + 1 - len(whole))
+        if not member.eof and len(whole) <= most:
+            raise EOFError("the compressed body is cut off")
+        body = member.unused_data if member.unused_data.startswith(b"\x1f\x8b") else b""
+    return whole

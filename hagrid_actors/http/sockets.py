@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import socket
-import time
-from collections import deque
 from typing import Any
 
 from urllib3.connection import HTTPConnection
 
 from hagrid_actors.http.adapter import LONGEST_CONNECT, Adapter, Route
 from hagrid_actors.http.calls import Call, current
+from hagrid_actors.http.keep_alive import IdleConnections
 from hagrid_actors.http.replies import Received
 from hagrid_actors.http.wire import read_reply, request_head
-
-_TRUSTED_SECONDS = 0.1
-"""A connection that served a request this recently takes a GET without first being asked whether it is alive."""
 
 
 class LeanAdapter(Adapter):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self._idle: deque[tuple[HTTPConnection, float]] = deque()
-        self._trusting = True
-        tls = {"ssl_context": route.tls} if route.tls else {}
+        self._idle: IdleConnections[HTTPConnection] = IdleConnections()
+        tls = {"ssl_context": route.tls.context} if route.tls else {}
         manager = self.proxy_manager_for(route.proxy) if route.proxy else self.poolmanager
         self._factory: Any = manager.connection_from_url(route.origin, pool_kwargs=tls)
         self._tunnels = bool(self._factory.proxy and route.tls)
@@ -36,7 +31,7 @@ class LeanAdapter(Adapter):
         call: Call = current.call
         lines = [*(() if "Host" in headers else self._host_line), *self._proxy_lines, *headers._store.values()]
         message = request_head(method, self._prefix + target, lines) + (body or b"")
-        connection = self._reuse(self._trusting and method == "GET") or self._connect()
+        connection = self._idle.take(method) or self._connect()
         reusable = False
         try:
             sock: Any = connection.sock
@@ -47,28 +42,17 @@ class LeanAdapter(Adapter):
             received, reusable = read_reply(sock, method == "HEAD", self.route.max_body)
             return received
         except OSError:
-            self._trusting = False  # this may be a server that closes connections unannounced
+            self._idle.trusting = False
             raise
         finally:
             if call.attach(None) and reusable:
-                self._idle.append((connection, time.monotonic()))
+                self._idle.put(connection)
             else:
                 connection.close()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[0].close()
+        self._idle.close()
         super().close()
-
-    def _reuse(self, on_trust: bool) -> HTTPConnection | None:
-        while True:
-            try:
-                connection, last_used = self._idle.pop()
-            except IndexError:
-                return None
-            if (on_trust and time.monotonic() - last_used < _TRUSTED_SECONDS) or connection.is_connected:
-                return connection
-            connection.close()
 
     def _connect(self) -> HTTPConnection:
         connection: HTTPConnection = self._factory._new_conn()

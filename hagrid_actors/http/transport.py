@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import ssl
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -11,10 +10,10 @@ from collections.abc import Callable
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, prepend_scheme_if_needed, select_proxy
 from urllib3.util import create_urllib3_context
 
-from hagrid_actors.http.adapter import Adapter, Route
+from hagrid_actors.http.adapter import Adapter, Route, Tls
 from hagrid_actors.http.sockets import LeanAdapter
 from hagrid_actors.model.config import HttpConfig
-from hagrid_actors.model.errors import ConfigError
+from hagrid_actors.model.errors import ConfigError, needing_extra
 from hagrid_actors.runtime.timer import Timer
 
 IDLE_SECONDS = 5.0
@@ -24,13 +23,13 @@ class Transport:
     """One adapter for each origin in use. The environment's proxies and CA bundle are read when it is made."""
 
     def __init__(self, config: HttpConfig, timer: Timer, make_adapter: Callable[[Route], Adapter] | None) -> None:
-        self._make_adapter = make_adapter or LeanAdapter
+        self._make_adapter = make_adapter or _adapter_for(config)
         self.config = config
         self.timer = timer
         self._adapters: dict[str, Adapter] = {}
         self._users: Counter[str] = Counter()
         self._recent: set[str] = set()
-        self._contexts: dict[str, ssl.SSLContext] = {}
+        self._contexts: dict[str, Tls] = {}
         self._lock = threading.Lock()
         self._sweeping = False
         if config.ca_bundle or config.client_cert or config.client_key:
@@ -76,7 +75,7 @@ class Transport:
             int(self.config.max_body_mb * 2**20),
         )
 
-    def _tls(self) -> ssl.SSLContext:
+    def _tls(self) -> Tls:
         config, environment = self.config, os.environ.get
         bundle = config.ca_bundle or environment("REQUESTS_CA_BUNDLE") or environment("CURL_CA_BUNDLE")
         bundle = os.path.expanduser(bundle or DEFAULT_CA_BUNDLE_PATH)
@@ -90,5 +89,13 @@ class Transport:
                     context.load_cert_chain(config.client_cert or "", config.client_key, password="")
             except OSError as error:
                 raise ConfigError(f"can't load {loading}: {error}") from None
-            self._contexts[bundle] = context
+            self._contexts[bundle] = Tls(context, bundle, config.client_cert, config.client_key)
         return self._contexts[bundle]
+
+
+def _adapter_for(config: HttpConfig) -> Callable[[Route], Adapter]:
+    if config.transport == "requests":
+        return LeanAdapter
+    with needing_extra("curl", "http.transport: curl"):
+        from hagrid_actors.http.curl import CurlAdapter
+    return CurlAdapter

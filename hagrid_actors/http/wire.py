@@ -19,7 +19,10 @@ from hagrid_actors.model.errors import Fail
 _MOST_HEAD = 2**20
 _READ = 2**16
 _HEAD = re.compile(r"[\w-]+ [!-~]+ HTTP/1\.1\r\n(?:[!-9;-~]+: [^\r\n\0]*\r\n)*", re.ASCII).fullmatch
-_REPEATED_LENGTH = re.compile(rb"(?i)\n(content-length: *(\d+)\r?\n)(?:[^\r\n]+\r?\n)*?content-length: *\2\r?\n").search
+_REPEATED_LENGTH = re.compile(
+    rb"(?i)\n(content-length: *(\d+)\r?\n)(?:[^\r\n]+\r?\n){0,100}?content-length: *\2\r?\n"
+    rb"|\ncontent-length: *((\d+), *)\4\r?\n"
+).search
 
 
 def request_head(method: str, target: str, headers: Iterable[tuple[str, str | bytes]]) -> bytes:
@@ -99,8 +102,9 @@ def read_reply(sock: socket.socket, head_only: bool, most: int, head: bytes = b"
                 raise IncompleteRead(b"".join(found.chunks))
     except (HttpParserError, HttpParserUpgrade) as error:
         # llhttp refuses a length that a proxy has repeated, though HTTP allows it.
-        if "Duplicate Content-Length" in str(error) and (repeated := _REPEATED_LENGTH(head)):
-            return read_reply(sock, head_only, most, head[: repeated.start(1)] + head[repeated.end(1) :])
+        if not found.status and (repeated := _REPEATED_LENGTH(head)):
+            start, end = repeated.span(1 if repeated[1] else 3)
+            return read_reply(sock, head_only, most, head[:start] + head[end:])
         if not found.complete:
             raise HTTPException(f"the reply is not valid HTTP: {error}") from None
         found.reusable = False  # something followed the reply

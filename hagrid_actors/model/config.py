@@ -92,6 +92,7 @@ class HttpConfig(Section):
     max_wait: Seconds = 3900
     """The most that one page waits because it was told to. An hourly quota fits."""
     max_body_mb: Annotated[float, Meta(gt=0, le=1e6)] = 256
+    transport: Literal["requests", "curl"] = "requests"
     ca_bundle: str | None = None
     client_cert: str | None = None
     client_key: str | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,6 +22,15 @@ class ConnectorError(HagridError, ValueError):
 
 class ConfigError(HagridError, ValueError):
     """A setting or an argument is wrong."""
+
+
+@contextmanager
+def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    """Around the import of a library that only an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"{feature} needs {error.name}: install hagrid-actors with its [{extra}] extra") from None
 
 
 class QueryError(HagridError, ValueError, TypeError):

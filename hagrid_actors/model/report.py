@@ -106,6 +106,8 @@ class SyncReport(Struct, frozen=True, kw_only=True):
     def explain(self, most: int = 5) -> str:
         """The status and the first failures, as text."""
         lines = [f"sync {self.namespace!r} is {self.status.name}", *map(str, self.failures[:most])]
+        if self.cut_short:
+            lines.append("its limit= left records out: pass check=False to wait(), and so_far=True to get_assets()")
         if self.failure_count > most:
             lines.append(f"and {self.failure_count - most} more failures")
         return "\n  ".join(lines + self.warnings)

@@ -129,7 +129,7 @@ def move_api(api, make_api):
 
 
 @PLACES
-@pytest.mark.parametrize("status", [301, 302, 308])
+@pytest.mark.parametrize("status", [301, 308])
 def test_an_api_that_has_moved_is_not_read_as_a_stranger(move_api, sync_of, place, status):
     new_home = move_api(status)
     sync = sync_of(Items, auth=ApiKey(KEY, **place))

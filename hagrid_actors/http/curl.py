@@ -1,0 +1,160 @@
+"""The transport of `http: {transport: curl}`. libcurl makes one request; all else happens above it."""
+
+from __future__ import annotations
+
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from http.client import HTTPException
+from typing import Any
+
+import pycurl
+from urllib3.util.wait import wait_for_read
+
+from hagrid_actors.http.adapter import LONGEST_CONNECT, Adapter, Route
+from hagrid_actors.http.calls import current
+from hagrid_actors.http.keep_alive import IdleConnections
+from hagrid_actors.http.replies import Received, TooLarge
+from hagrid_actors.http.wire import request_head
+from hagrid_actors.model.errors import ConfigError
+
+if pycurl.version_info()[2] < 0x080400:
+    raise ConfigError("http.transport: curl needs libcurl 8.4 or later, to bound a body's size: upgrade pycurl")
+
+
+class _Line:
+    """The one connection of one handle. It is apart from the handle, which holds its callbacks."""
+
+    def __init__(self) -> None:
+        self.sockets: dict[int, socket.socket] = {}
+        self.is_reused = False
+
+    def opened(self, descriptor: int, purpose: int) -> int:
+        # libcurl sends a request again, unasked, if a kept connection gives no reply. That is for us to decide.
+        if self.is_reused:
+            return pycurl.SOCKOPT_ERROR
+        sock = self.sockets[descriptor] = socket.socket(fileno=descriptor)
+        return pycurl.SOCKOPT_OK if current.call.attach(sock) else pycurl.SOCKOPT_ERROR
+
+    def closed(self, descriptor: int) -> int:
+        sock = self.sockets.pop(descriptor, None) or socket.socket(fileno=descriptor)
+        if call := getattr(current, "call", None):
+            call.attach(next(iter(self.sockets.values()), None))
+        sock.close()
+        return 0
+
+
+class _Handle:
+    def __init__(self, route: Route) -> None:
+        self.line = _Line()
+        self.head: list[bytes] = []
+        self.body: list[bytes] = []
+        self.curl = pycurl.Curl()
+        self._is_plain_get = False
+        self._headers: list[bytes] = []
+        self._most = max(route.max_body, 1)
+        options: dict[int, Any] = {
+            pycurl.SOCKOPTFUNCTION: self.line.opened,
+            pycurl.CLOSESOCKETFUNCTION: self.line.closed,
+            pycurl.HEADERFUNCTION: self.head.append,
+            pycurl.WRITEFUNCTION: self.body.append,
+            pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+            pycurl.NOSIGNAL: 1,
+            pycurl.PATH_AS_IS: 1,
+            pycurl.MAXAGE_CONN: 2**31 - 1,
+            pycurl.BUFFERSIZE: 2**17,
+            pycurl.CONNECTTIMEOUT_MS: max(int(min(route.timeout, LONGEST_CONNECT) * 1000), 1),
+            pycurl.PROXY: route.proxy or "",
+            pycurl.NOPROXY: "",
+        }
+        if tls := route.tls:
+            options[pycurl.CAPATH if os.path.isdir(tls.bundle) else pycurl.CAINFO] = tls.bundle
+            options |= {pycurl.SSLCERT: tls.client_cert, pycurl.SSLKEY: tls.client_key}
+        for option, value in options.items():
+            if value is not None:
+                self.curl.setopt(option, value)
+
+    @property
+    def is_connected(self) -> bool:
+        return not any(wait_for_read(sock, timeout=0) for sock in self.line.sockets.values())
+
+    def close(self) -> None:
+        self.curl.close()
+
+    def aim(self, method: str, url: str, headers: list[bytes], body: bytes | None) -> None:
+        setopt: Callable[[int, Any], None] = self.curl.setopt
+        self.line.is_reused = bool(self.line.sockets)
+        setopt(pycurl.URL, url)
+        if headers != self._headers:
+            self._headers = headers
+            setopt(pycurl.HTTPHEADER, headers)
+        was_plain_get, self._is_plain_get = self._is_plain_get, method == "GET" and body is None
+        if not (was_plain_get and self._is_plain_get):
+            setopt(pycurl.HTTPGET, 1)
+            setopt(pycurl.NOBODY, method == "HEAD")
+            setopt(pycurl.CUSTOMREQUEST, method)
+            setopt(pycurl.MAXFILESIZE_LARGE, 0 if method == "HEAD" else self._most)
+            if body is not None:
+                setopt(pycurl.POSTFIELDS, body)
+
+    def take_reply(self) -> Received:
+        """Interim replies, and a proxy's, come first."""
+        status_line, lines = b"", list[tuple[bytes, bytes]]()
+        for line in self.head:
+            if line.startswith(b"HTTP/"):
+                status_line, lines = line, []
+            elif b":" in line:
+                name, _, value = line.partition(b":")
+                lines.append((name, value.strip()))
+        _, status, *reason = status_line.split(None, 2)
+        received = Received(int(status), b"".join(reason).strip(), lines, b"".join(self.body))
+        self.head.clear()
+        self.body.clear()
+        return received
+
+
+class CurlAdapter(Adapter):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._idle: IdleConnections[_Handle] = IdleConnections()
+
+    def transfer(self, method: str, target: str, headers: Any, body: bytes | None) -> Received:
+        # To libcurl, "Name:" drops a header that it would add, and "Name;" sends an empty one.
+        lines = request_head(method, target, headers._store.values()).replace(b": \r\n", b";\r\n").split(b"\r\n")[1:-2]
+        lines += [name + b":" for name in (b"Accept", b"Content-Type", b"Expect") if name.decode() not in headers]
+        call, handle = current.call, self._idle.take(method) or _Handle(self.route)
+        reusable = False
+        try:
+            handle.aim(method, self.route.origin + target, lines, body)
+            if not call.attach(next(iter(handle.line.sockets.values()), None)):
+                raise TimeoutError
+            handle.curl.perform()
+            call.sent = reusable = True
+            return handle.take_reply()
+        except pycurl.error as error:
+            self._idle.trusting = False
+            call.sent = handle.line.is_reused or bool(handle.curl.getinfo(pycurl.REQUEST_SIZE))
+            raise self._translated(
+                int(error.args[0]), str(error.args[-1]), handle.curl.getinfo(pycurl.OS_ERRNO)
+            ) from None
+        finally:
+            if call.attach(None) and reusable:
+                self._idle.put(handle)
+            else:
+                handle.close()
+
+    def close(self) -> None:
+        self._idle.close()
+        super().close()
+
+    def _translated(self, code: int, message: str, errno: int) -> Exception:
+        if code == pycurl.E_FILESIZE_EXCEEDED:
+            return TooLarge(self.route.max_body)
+        if code == pycurl.E_PEER_FAILED_VERIFICATION:
+            return ssl.SSLCertVerificationError(code, message)
+        if code == pycurl.E_ABORTED_BY_CALLBACK:
+            return HTTPException("the server closed the connection without a reply")
+        return (
+            OSError(errno, os.strerror(errno)) if code == pycurl.E_COULDNT_CONNECT and errno else HTTPException(message)
+        )
