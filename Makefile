@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 GITEA ?= .servers/gitea/bin/gitea
+PEERS := $(patsubst benchmarks/peers/requirements/%.txt,.bench/%/.installed,$(wildcard benchmarks/peers/requirements/*.txt))
 
-.PHONY: demo test test-gitea lint
+.PHONY: demo test test-gitea lint bench bench-peers
 
 demo: $(VENV)/.runtime
 	$(BIN)/hagrid demo
@@ -18,6 +19,16 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: $(VENV)/.dev bench-peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-peers: $(PEERS)
+
+.bench/%/.installed: benchmarks/peers/requirements/%.txt
+	$(PYTHON) -m venv .bench/$*
+	.bench/$*/bin/pip install -q -r $<
+	touch $@
 
 $(VENV)/.runtime: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -1,68 +1,100 @@
-"""`python -m benchmarks`: requests a second beside a plain Session loop, and how much of a rate limit gets used."""
+"""`python -m benchmarks`."""
 
-from __future__ import annotations
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
 
-import time
-from statistics import median
+import typer
+from typer import Argument, Option
 
-import requests
+from benchmarks.own_connector import workload_of
+from benchmarks.report import print_table, write_chart, write_json
+from benchmarks.runner import run_workload
+from benchmarks.server import ROOT
+from benchmarks.settings import combinations, configured, varied
+from benchmarks.suites import suites
+from benchmarks.workload import Workload
+from hagrid_actors import ConfigError
+from hagrid_actors.cli.exit_codes import ExitCode
+from hagrid_actors.cli.terminal import open_console, print_error, print_line
+from hagrid_actors.model.paths import suggest
 
-from benchmarks.server import running
-from hagrid_actors import ActorSystem, Asset, Connector, HttpStep, ParentStep, RateLimit, SyncReport, fresh_hierarchy
-
-PARENTS = 4000
-RUNS = 5
-
-
-class Parent(Asset):
-    id: int
-    name: str
-
-
-class Child(Asset):
-    id: int
-    parent_id: int
-    text: str
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-@fresh_hierarchy(parent=ParentStep)
-class Parents(HttpStep):
-    bean, path, paginator = Parent, "/parents/{baggage[count]}", None
+@app.command()
+def main(
+    names: Annotated[list[str] | None, Argument(help="Workloads, suites or a hagrid.yml. Default: all suites.")] = None,
+    contenders: Annotated[str, Option("--contenders", "-c", help="Only these, as hagrid,scrapy.")] = "",
+    runs: Annotated[int, Option("--runs", "-n", min=1, help="For each contender.")] = 5,
+    scale: Annotated[list[float] | None, Option(min=0, help="Multiplies the size. May be repeated.")] = None,
+    sets: Annotated[
+        list[str] | None, Option("--set", help="Settings to compare, as traverser.max_workers=16,64. May be repeated.")
+    ] = None,
+    live: Annotated[bool, Option("--live", help="Let the runs of a hagrid.yml differ in their results.")] = False,
+    out: Annotated[Path, Option(help="The folder for results.json and chart.svg.")] = ROOT / ".bench" / "results",
+    list_only: Annotated[bool, Option("--list", help="Name the workloads and contenders, and run nothing.")] = False,
+) -> None:
+    """Time workloads, or your own connector. A cell of the table is the median, then the least and the most."""
+    console, progress = open_console(sys.stdout), open_console(sys.stderr)
+    try:
+        workloads = [workload for name in names or suites() for workload in _named(name, live)]
+        workloads = _narrowed(workloads, contenders.split(",")) if contenders else workloads
+        workloads = [_with_settings(workload, sets or []) for workload in workloads]
+        out.mkdir(parents=True, exist_ok=True)
+    except (ConfigError, OSError) as error:
+        print_error(error)
+        raise typer.Exit(ExitCode.MISTAKE) from None
+    if list_only:
+        for workload in workloads:
+            entrants = ", ".join(contender.name for contender in workload.contenders)
+            print_line(console, f"{workload.name}, size {workload.size:,}: {workload.about}\n{entrants}")
+        return
+    results = []
+    for workload in workloads:
+        for factor in scale or [1]:
+            with progress.status("") as status:
+                results.append(run_workload(workload, runs, factor, status.update))
+            print_table(console, results[-1])
+            write_json(results, out / "results.json")
+            write_chart(results, out / "chart.svg")
+    print_line(progress, f"results.json and chart.svg are in {out}")
+    if any(result.failures or not result.runs for result in results):
+        raise typer.Exit(ExitCode.FAILED)
 
 
-@fresh_hierarchy(parent=Parents)
-class Children(HttpStep):
-    bean, path, paginator = Child, "/children/{parent.id}", None
+def _named(name: str, live: bool) -> list[Workload]:
+    if name.endswith((".yml", ".yaml")):
+        return [workload_of(Path(name), checked=not live)]
+    known = suites() | {workload.name: [workload] for suite in suites().values() for workload in suite}
+    if name not in known:
+        raise ConfigError(f"there is no workload or suite {name!r}; {suggest(name, known)}")
+    return known[name]
 
 
-def sync(url: str, parents: int, limit: RateLimit | None = None) -> SyncReport:
-    with ActorSystem.start() as system:
-        connector = Connector([Parents, Children])
-        report = system.start_sync(connector, base_url=url, baggage={"count": parents}, rate_limit=limit).wait()
-    assert report.assets["Child"].published == 3 * parents
-    return report
+def _narrowed(workloads: list[Workload], wanted: list[str]) -> list[Workload]:
+    known = dict.fromkeys(contender.name for workload in workloads for contender in workload.contenders)
+    for name in wanted:
+        if name not in known:
+            raise ConfigError(f"{name!r} is no contender in these workloads; {suggest(name, known)}")
+    narrowed = [
+        replace(
+            workload,
+            contenders=[contender for contender in workload.contenders if contender.name in wanted],
+            left_out={name: reason for name, reason in workload.left_out.items() if name in wanted},
+        )
+        for workload in workloads
+    ]
+    return [workload for workload in narrowed if workload.contenders]
 
 
-def session_loop(url: str) -> float:
-    began = time.perf_counter()
-    with requests.Session() as session:
-        parents = session.get(f"{url}/parents/{PARENTS}").json()
-        children = [child for parent in parents for child in session.get(f"{url}/children/{parent['id']}").json()]
-    assert len(children) == 3 * PARENTS
-    return time.perf_counter() - began
-
-
-def main() -> None:
-    with running() as url:
-        pairs = [(sync(url, PARENTS).seconds, session_loop(url)) for _ in range(RUNS)]
-    ours, plain = (median(column) for column in zip(*pairs, strict=True))
-    print(f"chatty: {PARENTS / ours:.0f} requests/s; Session loop {PARENTS / plain:.0f}; {plain / ours:.2f} times")
-    with running(limit=100) as url:
-        report = sync(url, 999, RateLimit(100, 1))
-    # The first 100 go at once, and each later one has had to wait for a permit.
-    used = (1000 - 100) / report.seconds
-    print(f"throttled: {used:.1f} of 100 calls/s; {sum(step.retries for step in report.steps.values())} refused")
+def _with_settings(workload: Workload, assignments: list[str]) -> Workload:
+    variations = combinations(assignments)
+    for variation in variations:
+        configured(variation, workload.options.get("path"))  # a mistake shows now, not after minutes of runs
+    return replace(workload, contenders=[each for one in workload.contenders for each in varied(one, variations)])
 
 
 if __name__ == "__main__":
-    main()
+    app(prog_name="python -m benchmarks")

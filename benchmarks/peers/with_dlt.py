@@ -1,0 +1,87 @@
+"""dlt, as its performance guide advises: whole pages, a parallelized transformer, and Arrow tables for loading.
+
+Only `join` loads into a destination. The others stop at extraction, which spares dlt its two slower stages.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import dlt
+import duckdb
+import pyarrow
+from dlt.sources.helpers.requests import Client
+
+from benchmarks.trial import Rows, Trial
+
+Page = list[dict[str, Any]]
+
+_JOIN = """
+    SELECT tickets.id, subject, status, people.name AS owner
+    FROM desk.tickets LEFT JOIN desk.people ON tickets.owner_id = people.id
+"""
+
+
+def _configure(trial: Trial) -> None:
+    # With items queued behind them, the workers never idle. It is the workers that bound the requests.
+    os.environ["EXTRACT__WORKERS"] = str(trial.options["concurrency"])
+    os.environ["EXTRACT__MAX_PARALLEL_ITEMS"] = str(4 * trial.options["concurrency"])
+    list(dlt.resource([1], name="imports"))  # its plug-ins are imported on first use, and imports aren't timed
+
+
+def _client(trial: Trial) -> Client:
+    return Client(max_connections=trial.options["concurrency"], request_max_attempts=20)
+
+
+def _pages(client: Client, url: str) -> Iterator[Page]:
+    params: dict[str, str] = {}
+    while True:
+        page = client.get(url, params=params).json()
+        yield page["data"]
+        if not page["next"]:
+            return
+        params = {"cursor": page["next"]}
+
+
+def nested(trial: Trial) -> Rows:
+    def sync() -> Page:
+        client = _client(trial)
+
+        def people() -> Iterator[dict[str, Any]]:
+            for page in _pages(client, f"{trial.url}/people"):
+                yield from page
+
+        def notes(person: dict[str, Any]) -> Page:
+            return [note for page in _pages(client, f"{trial.url}/people/{person['id']}/notes") for note in page]
+
+        return list(dlt.resource(people) | dlt.transformer(notes, parallelized=True))
+
+    _configure(trial)
+    return trial.measure(sync)
+
+
+def bulk(trial: Trial) -> Rows:
+    _configure(trial)
+    return trial.measure(lambda: list(dlt.resource(_pages(_client(trial), f"{trial.url}/tickets"), name="tickets")))
+
+
+def _load(name: str, resources: list[Any]) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    pipeline = dlt.pipeline(name, destination=dlt.destinations.duckdb(database), dataset_name="desk")
+    pipeline.run(resources, loader_file_format="parquet")
+    return database
+
+
+def join(trial: Trial) -> Rows:
+    def tables(name: str) -> Iterator[pyarrow.Table]:
+        for page in _pages(client, f"{trial.url}/{name}"):
+            yield pyarrow.Table.from_pylist(page)
+
+    _configure(trial)
+    # dlt imports much of itself during its first load, so a load of one row keeps that out of the time.
+    _load("imports", [dlt.resource([pyarrow.table({"id": [1]})], name="one")]).close()
+    with trial.timed():
+        client = _client(trial)
+        resources = [dlt.resource(tables, name=name, parallelized=True)(name) for name in ("tickets", "people")]
+        joined = _load("bench", resources).sql(_JOIN).to_arrow_table()
+    return list(joined.to_pylist())

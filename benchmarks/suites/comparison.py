@@ -1,0 +1,133 @@
+"""Hagrid beside its peers. A time runs from building the pipeline, after imports, to having the rows in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from benchmarks import records, with_hagrid
+from benchmarks.server import Api
+from benchmarks.trial import Rows, Trial
+from benchmarks.workload import Contender, Scenario, Workload
+
+_PEERS = ("dlt", "scrapy", "singer", "airbyte", "aiohttp")
+_LIMIT = 100
+
+
+def _nested(size: int, latency: float = 0, limit: int | None = None) -> Scenario:
+    people = records.people(size)
+    replies, expected = records.pages("/people", people, page_size=size), []
+    for person in people:
+        notes = records.notes(person)
+        replies |= records.pages(f"/people/{person['id']}/notes", notes)
+        expected += notes
+    return Scenario(expected, Api(replies, latency, limit))
+
+
+def _small(size: int) -> Scenario:
+    once = _nested(2)
+    return replace(once, expected=list(once.expected or ()) * (size + 1))  # the warm-up is checked too
+
+
+def _bulk(size: int) -> Scenario:
+    tickets = records.tickets(size, owners=size // 5 + 1)
+    return Scenario(tickets, Api(records.pages("/tickets", tickets)))
+
+
+def _join(size: int) -> Scenario:
+    people = records.people(max(1, size // 5))
+    tickets = records.tickets(size, owners=len(people))
+    names = {person["id"]: person["name"] for person in people}
+    expected = [
+        {"id": each["id"], "subject": each["subject"], "status": each["status"], "owner": names.get(each["owner_id"])}
+        for each in tickets
+    ]
+    return Scenario(expected, Api(records.pages("/tickets", tickets) | records.pages("/people", people)))
+
+
+def _query(size: int) -> Scenario:
+    wanted = set(with_hagrid.wanted_groups(size))
+    return Scenario([{"id": number} for number in range(size) if with_hagrid.group_of(number, size) in wanted])
+
+
+def _against_peers(
+    name: str,
+    about: str,
+    size: int,
+    scenario: Callable[[int], Scenario],
+    ours: Callable[[Trial], Rows],
+    theirs: str,
+    left_out: Mapping[str, str] | None = None,
+    also: tuple[Contender, ...] = (),
+    **options: Any,
+) -> Workload:
+    left_out = left_out or {}
+    contenders = [
+        Contender("hagrid", ours, settings={}),
+        Contender("hagrid-curl", ours, settings={"http.transport": "curl"}),
+        *also,
+        *(Contender(p, f"benchmarks.peers.with_{p}:{theirs}", peer=p) for p in _PEERS if p not in left_out),
+    ]
+    return Workload(name, about, size, scenario, contenders, {"concurrency": 16, "limit": None} | options, left_out)
+
+
+WORKLOADS = [
+    _against_peers(
+        "chatty",
+        "small child requests, 16 at once (the Singer SDK makes one at a time)",
+        4000,
+        _nested,
+        with_hagrid.nested,
+        "nested",
+    ),
+    _against_peers(
+        "distant",
+        "small child requests with 50 ms of latency, 200 at once",
+        4000,
+        partial(_nested, latency=0.05),
+        with_hagrid.nested,
+        "nested",
+        left_out={"singer": "it makes one request at a time"},
+        concurrency=200,
+    ),
+    _against_peers("bulk", "records of 11 fields, 1,000 a page, by cursor", 300_000, _bulk, with_hagrid.bulk, "bulk"),
+    _against_peers(
+        "join",
+        "records left-joined to a fifth as many, from fetch to result",
+        100_000,
+        _join,
+        with_hagrid.join,
+        "join",
+        left_out=dict.fromkeys(["scrapy", "singer", "airbyte"], "it has no join"),
+    ),
+    Workload(
+        "query",
+        "one query with 100 hits among the assets; the first query is timed apart",
+        1_000_000,
+        _query,
+        [Contender("hagrid", with_hagrid.query, settings={}), Contender("comprehension", with_hagrid.comprehension)],
+        left_out=dict.fromkeys(_PEERS, "it keeps no records in memory to query"),
+    ),
+    _against_peers(
+        "throttled",
+        f"child requests to a server that allows {_LIMIT} a second (dlt and the Singer SDK only react to a 429)",
+        999,
+        partial(_nested, limit=_LIMIT),
+        with_hagrid.nested,
+        "nested",
+        left_out={"aiohttp": "a bare loop has neither a limiter nor retries"},
+        limit=_LIMIT,
+    ),
+    _against_peers(
+        "small",
+        "one sync of three requests in a warm process; the size is the number of syncs",
+        100,
+        _small,
+        with_hagrid.small,
+        "nested",
+        also=(Contender("requests", "benchmarks.peers.with_requests:nested"),),
+        repeated=True,
+    ),
+]

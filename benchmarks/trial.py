@@ -1,0 +1,83 @@
+"""What a contender's function is given, and how its result is checked. Peers import it, so it uses only the stdlib."""
+
+from __future__ import annotations
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from hashlib import blake2b
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Rows = Iterable[Any]
+"""Dicts, or objects with attributes, in any order."""
+
+
+class Digest(NamedTuple):
+    rows: int
+    checksum: int
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} rows with checksum {self.checksum:016x}"
+
+
+def digest(rows: Rows, fields: Sequence[str]) -> Digest:
+    """Covers the values of `fields`, or with none each row's repr. The order of the rows doesn't count."""
+    count = checksum = 0
+    for row in rows:
+        read: Callable[[Any, str], object] = dict.__getitem__ if isinstance(row, dict) else getattr
+        values = [_as_sent(read(row, name)) for name in fields] or row
+        checksum += int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest())
+        count += 1
+    return Digest(count, checksum % 2**64)
+
+
+def _as_sent(value: object) -> object:
+    return value.astimezone(UTC).isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value
+
+
+@dataclass
+class Trial:
+    """One run of one contender, in a process of its own."""
+
+    url: str
+    size: int
+    options: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    """Keys of hagrid.yml, dotted."""
+    figures: dict[str, float] = field(default_factory=dict)
+    """Whatever is put here becomes a column of the report."""
+
+    @contextmanager
+    def timed(self, repeats: int = 1) -> Iterator[None]:
+        """The span that is measured. Times are divided by `repeats`; the peak covers the process up to its end."""
+        began, cpu_before = time.perf_counter(), _cpu_seconds()
+        yield
+        self.figures["seconds"] = (time.perf_counter() - began) / repeats
+        self.figures["cpu_seconds"] = (_cpu_seconds() - cpu_before) / repeats
+        self.figures["peak_mb"] = _peak_bytes() / 2**20
+
+    def measure(self, sync: Callable[[], Sequence[Any]]) -> Rows:
+        """Times one call. With the option `repeated`, it is the mean of `size` calls, after one to warm up."""
+        results = [sync()] if self.options.get("repeated") else []
+        repeats = self.size if results else 1
+        with self.timed(repeats):
+            results += [sync() for _ in range(repeats)]
+        return chain.from_iterable(results)
+
+
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "linux":  # there, ru_maxrss starts from the peak of the parent process
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    else:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

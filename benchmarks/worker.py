@@ -1,0 +1,21 @@
+"""The fresh process of one run. It reads its task from stdin, and writes the outcome to the file that it is given."""
+
+import json
+import pickle
+import pkgutil
+import sys
+from pathlib import Path
+
+from benchmarks.trial import digest
+
+
+def main() -> None:
+    function, trial, fields = pickle.load(sys.stdin.buffer)
+    rows = (pkgutil.resolve_name(function) if isinstance(function, str) else function)(trial)
+    if "seconds" not in trial.figures:
+        sys.exit("nothing was timed: use trial.timed() or trial.measure()")
+    Path(sys.argv[1]).write_text(json.dumps([digest(rows, fields), trial.figures]))
+
+
+if __name__ == "__main__":
+    main()
