@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import queue
 from abc import abstractmethod
-from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
@@ -21,9 +20,10 @@ class Dismiss:
 
 
 def tell(actor: Ref, message: object) -> None:
-    # A dead actor has already failed its sync, so there is nobody left to inform.
-    with suppress(pykka.ActorDeadError):
+    try:  # noqa: SIM105 (suppress() costs as much as the tell)
         actor.tell(message)
+    except pykka.ActorDeadError:
+        pass  # it has already failed its sync, so there is nobody left to inform
 
 
 class Actor(pykka.ThreadingActor):

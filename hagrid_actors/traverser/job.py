@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -18,6 +17,7 @@ from hagrid_actors.model.hooks import Refined
 from hagrid_actors.model.steps import Step
 from hagrid_actors.runtime.run import Run
 from hagrid_actors.traverser.budgets import Permits
+from hagrid_actors.traverser.relay import Relay
 from hagrid_actors.traverser.retries import Patience, RetryPolicy
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ class Outcome(Struct):
     declined: bool = False
     complete: bool = False
     """The parent has no more records."""
+    relayed: bool = False
+    """Another job has taken this one's place among those in flight."""
     url: str | None = None
     status: int | None = None
 
@@ -49,7 +51,7 @@ class StepScope(Struct):
     permits: Permits
     retries: RetryPolicy
     run: Run
-    deliver: Callable[[Outcome], None]
+    relay: Relay
     given_up: bool = False
     """This step has stopped by itself, at its limit or in an outage."""
 
@@ -61,7 +63,8 @@ class Job:
     """It passes between its DagNode and the pool, and only one of them touches it at a time."""
 
     __slots__ = (
-        "_fetcher", "_lineage", "_pages", "_patience", "_scope", "_step", "closed", "has_permit", "home", "parent",
+        "_fetcher", "_lineage", "_pages", "_patience", "_scope", "_step", "_turns", "closed", "has_permit", "home",
+        "parent",
     )  # fmt: skip
 
     def __init__(self, scope: StepScope, parent: Bean | None) -> None:
@@ -75,6 +78,7 @@ class Job:
         self._step: Step | None = None
         self._fetcher: Fetcher | None = None
         self._pages = 0
+        self._turns = 0
         self._patience: Patience | None = None
 
     @property
@@ -85,12 +89,20 @@ class Job:
     def keeps_thread(self) -> bool:
         return self._fetcher is not None and self._fetcher.keeps_thread
 
+    @property
+    def took_one_turn(self) -> bool:
+        return self.closed and self._turns == 1
+
+    def successor(self) -> Job | None:
+        return self._scope.relay.successor() if self.closed else None
+
     def deliver(self, outcome: Outcome) -> None:
-        self._scope.deliver(outcome)
+        self._scope.relay.deliver(outcome)
 
     def take_turn(self) -> Outcome:
         """Open if need be, fetch one page if there is a permit, and close if that was the end. Never raises."""
         outcome = Outcome(self)
+        self._turns += 1
         try:
             goes_on = self._scope.is_fetching() and self._advance(outcome)
         finally:

@@ -43,7 +43,9 @@ class PerItem(Actor):
         job = self.job
         while job is not None:
             outcome = job.take_turn()
-            following = self.pool.turn_ended(self, job)
+            successor = None if outcome.failure else job.successor()
+            outcome.relayed = successor is not None
+            following = self.pool.turn_ended(self, job, successor)
             job.deliver(outcome)
             job = following
 
@@ -119,10 +121,14 @@ class Pool:
                 self._release(worker, share)
             self._assign()
 
-    def turn_ended(self, worker: PerItem, job: Job) -> Job | None:
-        """The worker's next job, if there is one."""
+    def turn_ended(self, worker: PerItem, job: Job, successor: Job | None) -> Job | None:
+        """The worker's next job, if there is one. `successor` is submitted first."""
         with self._lock:
             share = worker.share
+            if successor and share and not share.closing:
+                self._enqueue(share, successor)
+            elif successor:
+                successor.return_permit(spent=False)
             if not job.closed and (share is None or share.closing):
                 return job
             if job.closed and job.home:
@@ -134,6 +140,7 @@ class Pool:
                 share.resting.add(job)
             if worker.due:
                 worker.job = worker.due.popleft()
+                self._assign()
             elif share is None:
                 worker.job = None
                 tell(worker.actor_ref, Dismiss)

@@ -26,12 +26,12 @@ from hagrid_actors.runtime.timer import Alarm
 from hagrid_actors.traverser.budgets import Permits
 from hagrid_actors.traverser.job import Job, Outcome, StepScope
 from hagrid_actors.traverser.outbox import Child, Outbox
+from hagrid_actors.traverser.relay import LINGER, Relay
 from hagrid_actors.traverser.retries import RetryPolicy
 
-_LINGER = 0.01
-"""The longest that a batch waits to fill."""
 _DEPTH_ALWAYS_CHECKED = 128
 _REPEATS_IN_A_LOOP = 8
+_MOST_AHEAD = 64
 _OPEN_FOR_EACH_CALL = 4
 """Parents that wait for a retry leave their turn to others, up to this multiple of `concurrency`."""
 
@@ -59,7 +59,8 @@ class Walk:
         self._permits = setup.permits
         self._submit = submit
         self._wake = partial(tell, node, Wake())
-        self._scope = StepScope(plan, setup.sync, setup.permits, setup.retries, run, partial(tell, node))
+        self._relay = Relay(setup.permits, run.timer, self._wake)
+        self._scope = StepScope(plan, setup.sync, setup.permits, setup.retries, run, self._relay)
         self._outbox = Outbox(run, plan.beans, children)
         self._queue = queue
         self._credits = [run.backlog, *(child.queue for child in children)]
@@ -72,14 +73,13 @@ class Walk:
         self._delayed: list[tuple[float, int, Job]] = []
         self._open = 0
         self._in_flight = 0
+        self._one_turn_streak = 0
         self._whole = True
         self._flushed_at = 0.0
         self._alarm: Alarm | None = None
 
     def receive(self, message: object) -> None:
-        if isinstance(message, Outcome):
-            self._take_outcome(message)
-        elif isinstance(message, Parents):
+        if isinstance(message, Parents):
             self._counts.parents += len(message.beans)
             self._parents += message.beans
         elif isinstance(message, ParentsDone):
@@ -92,16 +92,18 @@ class Walk:
         """Hand out every page that can go now, and arrange to be woken for the rest."""
         if self._counts.done:
             return
+        for outcome in self._relay.outcomes():
+            self._take_outcome(outcome)
         now = time.monotonic()
         wake_at = self._hand_out(now) if self._scope.is_fetching() else self._wind_down()
         if not (self._senders or self._open or self._parents):
             self._finish()
             return
         if self._outbox.size:
-            if self._outbox.size >= self._run.batch_size or not self._in_flight or now >= self._flushed_at + _LINGER:
+            if self._outbox.size >= self._run.batch_size or not self._in_flight or now >= self._flushed_at + LINGER:
                 self._flush(now)
             else:
-                wake_at = min(wake_at, self._flushed_at + _LINGER)
+                wake_at = min(wake_at, self._flushed_at + LINGER)
         if wake_at < math.inf and (self._alarm is None or not now < self._alarm[0] <= wake_at):
             self._run.timer.cancel(self._alarm)
             self._alarm = self._run.timer.at(wake_at, self._wake)
@@ -116,27 +118,53 @@ class Walk:
         while delayed and delayed[0][0] <= now:
             self._ready.append(heapq.heappop(delayed)[2])
         wake_at = delayed[0][0] if delayed else math.inf
+        if self._in_flight < self._concurrency or not self._one_turn_streak:
+            self._recall()
         while self._in_flight < self._concurrency and (self._ready or (self._parents and self._open < self._most_open)):
-            for credit in self._credits:
-                if not credit.available(self._wake):
-                    return wake_at
+            if not self._has_credit():
+                return wake_at
             delay = self._permits.take(self._wake)
             if self._ready and not delay:
                 job = self._ready.popleft()
             elif not delay or (self._may_decline and self._parents and self._open < self._concurrency):
-                # Without a permit it only opens: a parent that declines must not wait for one.
-                job = Job(self._scope, self._parents.popleft())
-                self._queue.refund(1)
-                self._open += 1
+                [job] = self._open_jobs(1)  # without a permit it only opens: a parent that declines must not wait
             else:
                 return min(wake_at, now + delay)
             job.has_permit = not delay
             self._in_flight += 1
             self._submit(job)
+        if self._one_turn_streak >= self._concurrency and not self._ready and self._has_credit():
+            self._look_ahead()
         return wake_at
+
+    def _has_credit(self) -> bool:
+        return all(credit.available(self._wake) for credit in self._credits)
+
+    def _open_jobs(self, count: int) -> list[Job]:
+        self._queue.refund(count)
+        self._open += count
+        return [Job(self._scope, self._parents.popleft()) for _ in range(count)]
+
+    def _look_ahead(self) -> None:
+        """No further than about one batch of records, as these jobs won't ask for credit again."""
+        counts, relay = self._counts, self._relay
+        ahead = min(_MOST_AHEAD, self._run.batch_size * counts.finished // max(counts.records, 1))
+        relay.refill_at = ahead // 4
+        count = min(ahead - len(relay.next_up), len(self._parents))
+        if count > 0 and not (self._run.record_limit or self._recurses_on):
+            relay.next_up += self._open_jobs(count)
+
+    def _recall(self) -> None:
+        """Take back the jobs that no worker has taken up."""
+        parents = [job.parent for job in iter(self._relay.take_next, None)]
+        if parents:
+            self._queue.spend(len(parents))
+            self._open -= len(parents)
+            self._parents.extendleft(reversed(parents))
 
     def _wind_down(self) -> float:
         """After a stop: drop the parents that haven't begun, and let those that have close."""
+        self._recall()
         jobs = [*self._ready, *(job for _, _, job in self._delayed)]
         if self._parents:
             self._abandon(len(self._parents))
@@ -150,7 +178,8 @@ class Walk:
 
     def _take_outcome(self, outcome: Outcome) -> None:
         job, counts = outcome.job, self._counts
-        self._in_flight -= 1
+        self._in_flight -= not outcome.relayed
+        self._one_turn_streak = self._one_turn_streak + 1 if job.took_one_turn and not outcome.failure else 0
         counts.requests += outcome.called
         if page := outcome.page:
             kept = self._outbox.add(page if self._run.record_limit is None else self._within_limit(page))
