@@ -10,6 +10,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from hagrid_actors import Fail, SyncContext
 from hagrid_actors.model.secrets import SECRET_NAME, Secrets
@@ -70,8 +71,11 @@ def _cells(row: Any) -> tuple[Any, ...]:
 
 def _connect(driver: str, arguments: Mapping[str, Any]) -> Any:
     # SQLite would make an empty database, and the sync would succeed with nothing.
-    if driver == "sqlite3" and "uri" not in arguments and not Path(arguments.get("database", "")).is_file():
-        raise Fail(f"there is no SQLite file at {arguments.get('database')!r}: correct connect.database")
+    if driver == "sqlite3":
+        database = str(arguments.get("database", ""))
+        is_uri = arguments.get("uri") and database.startswith("file:")
+        if not (Path(unquote(urlsplit(database).path) if is_uri else database).is_file() or "mode=memory" in database):
+            raise Fail(f"there is no SQLite file at {database!r}: correct connect.database")
     try:
         return import_module(driver).connect(**arguments)
     except Exception as error:

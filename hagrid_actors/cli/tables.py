@@ -10,7 +10,7 @@ from hagrid_actors.model.report import StepCounts, SyncReport
 
 _STEP_COUNTS = ("parents", "requests", "records")
 _RARE_STEP_COUNTS = ("retries", "declined", "skipped", "filtered", "merged", "failed", "abandoned", "bad_records")
-_RARE_ASSET_COUNTS = ("partial", "filtered", "merged", "failed")
+_RARE_ASSET_COUNTS = ("matched", "partial", "filtered", "merged", "failed")
 
 
 def progress_table(report: SyncReport) -> Table:

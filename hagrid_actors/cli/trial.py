@@ -11,6 +11,7 @@ from hagrid_actors.cli.terminal import print_line
 from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.connector import Connector
 from hagrid_actors.model.errors import ConfigError
+from hagrid_actors.model.secrets import SECRET_NAME
 from hagrid_actors.model.steps import Step, fresh_hierarchy
 from hagrid_actors.sync import Sync
 
@@ -57,7 +58,7 @@ class Trial:
         for kind, records in samples.items():
             print_line(console, f"{kind.__name__}:" if records else f"{kind.__name__}: none", "bold")
             for record in records[:_MOST_SHOWN]:
-                fields = ", ".join(f"{name}={value!r}" for name, value in msgspec.structs.asdict(record).items())
+                fields = ", ".join(_shown(name, value) for name, value in msgspec.structs.asdict(record).items())
                 line = sync._ledger.secrets.scrub(fields)  # before the cut, which could leave half a secret
                 print_line(console, f"  {line[:_LONGEST_LINE]}{'...' if len(line) > _LONGEST_LINE else ''}")
         console.print()
@@ -66,3 +67,8 @@ class Trial:
         with self._lock:
             if len(kept := self._seen[type(bean)]) < _MOST_SHOWN:
                 kept.append(bean)
+
+
+def _shown(name: str, value: object) -> str:
+    is_secret = isinstance(value, str) and SECRET_NAME.search(name) and name != "key" and "author" not in name
+    return f"{name}=***" if is_secret else f"{name}={value!r}"

@@ -100,6 +100,8 @@ class _Handle:
 
     def take_reply(self) -> Received:
         """Interim replies, and a proxy's, come first."""
+        if not self.body and (not self.head or self.head[-1].strip()):
+            raise HTTPException("the reply ends within its headers")
         status_line, lines = b"", list[tuple[bytes, bytes]]()
         for line in self.head:
             if line.startswith(b"HTTP/"):
@@ -130,8 +132,9 @@ class CurlAdapter(Adapter):
             if not call.attach(next(iter(handle.line.sockets.values()), None)):
                 raise TimeoutError
             handle.curl.perform()
-            call.sent = reusable = True
-            return handle.take_reply()
+            call.sent = True
+            received, reusable = handle.take_reply(), True
+            return received
         except pycurl.error as error:
             self._idle.trusting = False
             call.sent = handle.line.is_reused or bool(handle.curl.getinfo(pycurl.REQUEST_SIZE))

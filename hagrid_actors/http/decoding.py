@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from difflib import SequenceMatcher
 from functools import lru_cache, reduce
 from typing import Any
+from zlib import crc32
 
 import msgspec
 from msgspec import Raw
@@ -55,7 +56,6 @@ class Body:
             except (LookupError, UnicodeError) as error:
                 raise Fail(f"the body is not in its stated charset, {charset[1]}: {error}") from None
         self._data = data.removeprefix(BOM_UTF8).lstrip()
-        self._digest: int | None = None
         self._levels: dict[Keys, dict[str, Raw] | list[Raw]] = {}
 
     @staticmethod
@@ -91,17 +91,21 @@ class Body:
 
     def digest(self, keys: Keys) -> int:
         """Of the records alone, since the rest of a repeated page may differ, by a time or a request id."""
-        if self._digest is None:
-            found = None
-            with suppress(Signal):
-                found = self.find(keys)
-            self._digest = hash(self._data if found is None else bytes(found))
-        return self._digest
+        found = None
+        with suppress(Signal):
+            found = self.find(keys)
+        data = memoryview(self._data if found is None else found)
+        return hash((len(data), crc32(data), bytes(data[:256]), bytes(data[-256:])))
+
+    def members(self) -> dict[str, Raw]:
+        """Those of the envelope, if it has been split."""
+        level = self._levels.get(())
+        return level if isinstance(level, dict) else {}
 
     def stated_error(self) -> str | None:
         for key in ("errors", "error"):
             found = self.find((key,)) if self._data[:1] == b"{" else None
-            if found is not None and b"".join(bytes(found).split()) not in _EMPTY:
+            if found is not None and not is_blank(found):
                 return excerpt(found)
         return None
 
@@ -112,7 +116,7 @@ class Body:
             if isinstance(level, dict) and key not in level:
                 for other in level:
                     path = (*keys[:depth], other, *keys[depth + 1 :])
-                    if _is_slip(key, other) and bytes(self.find(path) or b"null") not in _EMPTY:
+                    if _is_slip(key, other) and not is_blank(self.find(path) or b"null"):
                         return ".".join(path)
         return None
 
@@ -147,6 +151,10 @@ class Body:
 def _is_slip(typed: str, actual: str) -> bool:
     typed, actual = (re.sub(r"[\W_]", "", key.lower()) for key in (typed, actual))
     return sorted(typed) == sorted(actual) or SequenceMatcher(None, typed, actual).ratio() >= 0.85
+
+
+def is_blank(value: bytes | Raw) -> bool:
+    return b"".join(bytes(value).split()) in _EMPTY
 
 
 def first_byte(data: bytes | Raw) -> bytes:
@@ -201,7 +209,7 @@ class RecordDecoder:
                 if str(error).startswith("Expected `datetime") and (
                     "got `int`" in str(error) or "got `float`" in str(error)
                 ):
-                    hint = "; for a date sent as a number, declare EpochSeconds or EpochMillis, whichever its unit is"
+                    hint = "; a date sent as a number needs EpochSeconds or EpochMillis, for 10 or 13 digits"
                 cause = (
                     f"record {number} is no valid {self._name}: {error}{_value_at(item, error)}; it is {excerpt(item)}"
                 )

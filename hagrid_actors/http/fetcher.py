@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from requests import Request, Response
@@ -13,6 +11,7 @@ from hagrid_actors.http.decoding import Body, CutShort
 from hagrid_actors.http.paginators import OnePage, Paginator
 from hagrid_actors.http.plan import HttpPlan
 from hagrid_actors.http.progress import Progress
+from hagrid_actors.http.repeats import Content, PagesSeen
 from hagrid_actors.http.session import Session
 from hagrid_actors.http.throttling import quota_is_spent, wait_asked
 from hagrid_actors.model.beans import Bean, unshared
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PAST_THE_END = (400, 416, 422)
-_ID = attrgetter("id")
 _ONE_PAGE = OnePage()
 _NOT_BEGUN = Progress()
 
@@ -43,9 +41,7 @@ class HttpFetcher(Fetcher):
         self._request: Request | None = None
         self._bad_records: list[Problem] = []
         self._decoded: int | None = None
-        self._asked: set[int] = set()
-        self._answers: set[int] = set()
-        self._previous: Response | None = None
+        self._seen: PagesSeen | None = None
 
     @property
     def is_graphql(self) -> bool:
@@ -103,7 +99,7 @@ class HttpFetcher(Fetcher):
         if response.status_code == 404 and self.progress.pages and self._paginator.counts_pages:
             if self.progress.total is None:
                 raise Fail(f"HTTP 404 after page {self.progress.pages}: if that is the end, give the paginator total=")
-            self.progress.require_all()
+            self.progress.require_all(allow_for_changes=False)
             return Fetched(None, last=True)
         self.hook = "check"
         step.check(response)
@@ -112,75 +108,59 @@ class HttpFetcher(Fetcher):
         self.hook = "parse"
         beans = unshared(step.parse(response)) if "parse" in self.plan.own_hooks else list(step.parse(response))
         self.hook = "next_request"
-        mark = self._mark(response, beans) if self._answers else None
-        if mark in self._answers:
+        records = self._count(response, beans)
+        page = self._content(response, beans, records) if self._seen else None
+        if self._seen and page and self._seen.has_had(page):
             if self._is_probing:
                 return Fetched(None, last=True)
             raise Fail("the server sent the same records again, so paging would loop: it ignores the paginator's param")
         try:
-            self._count(response, beans)
+            self._note_progress(response, records, page)
             following = step.next_request(request, response)
             if following is None:
                 self.progress.require_all()
             else:
-                self._advance(request, _checked(following, "next_request"), response)
-                if (mark := mark or self._mark(response, beans)) is not None:
-                    self._answers.add(mark)
+                page = page or self._content(response, beans, records)
+                self._advance(request, _checked(following, "next_request"), response, page)
         except Retry:
             raise
         except BaseException as error:
-            if self._previous is not None and self._digest(response) == self._digest(self._previous):
+            if self._seen and page and self._seen.is_like_latest(page):
                 beans, self._bad_records = [], []
             problem = explain(error, None if isinstance(error, Fail) else f"{type(step).__name__}.next_request")
             return Fetched(beans, True, self._bad_records, problem)
         return Fetched(beans, following is None, self._bad_records)
 
-    def _count(self, response: Response, beans: list[Bean]) -> None:
+    def _count(self, response: Response, beans: list[Bean]) -> int:
         """The API counts its records, not the beans that a `parse` makes of them."""
         records = self._decoded
         if records is None and (self._paginator is not _ONE_PAGE or self._paginator.total_in(response, False)):
             records = Body.of(response).count(self._records_path())
-        records = len(beans) if records is None else records
+        return len(beans) if records is None else records
+
+    def _note_progress(self, response: Response, records: int, page: Content | None) -> None:
         total = self._paginator.total_in(response, required=bool(records) and not self.progress.pages)
+        is_steady = total is not None and total == self.progress.total
+        if self._seen and page and is_steady and self.progress.pages == 1 and self._paginator.counts_pages:
+            self._seen.refuse_overlap(page)
         # Without credentials, another origin may count only what a stranger sees.
         self.progress = self.progress.after(records, None if self.progress.pages and self.is_abroad else total)
 
-    def _advance(self, request: Request, following: Request, response: Response) -> None:
-        asked = self._identity(request)
-        if "next_request" in self.plan.own_hooks:
+    def _advance(self, request: Request, following: Request, response: Response, page: Content) -> None:
+        is_own_scheme = "next_request" in self.plan.own_hooks
+        self._seen = self._seen or PagesSeen(self._paginator, is_own_scheme)
+        if is_own_scheme:
             if getattr(self._step, "paginator", None) is not None and following.headers is request.headers:
                 following = self._caller.led_to(following, request)  # the paginator's own request, passed through
             # A scrolling API takes the same request again and again, so only the same reply makes a loop.
-            asked = hash((asked, response.content))
-            is_loop = asked in self._asked
+            self._seen.leave(page, hash((self._identity(request), response.content)), None)
         else:
             following = self._caller.led_to(following, request)
-            upcoming = self._identity(following)
-            is_loop = upcoming == asked or upcoming in self._asked
-        if is_loop:
-            raise Fail("the next page is one that was already fetched, so paging would loop; check the paginator")
-        if self.progress.empty_in_a_row >= self._paginator.most_empty_pages:
-            raise Fail(
-                f"{self.progress.empty_in_a_row} pages in a row were empty, so paging may never end; "
-                "check the paginator, or raise its most_empty_pages"
-            )
-        self._asked.add(asked)
-        self._request, self._previous = following, response
+            self._seen.leave(page, self._identity(request), self._identity(following))
+        self._request = following
 
-    def _mark(self, response: Response, beans: list[Bean]) -> int | None:
-        """What tells this page from any other: its ids if it has them, since other fields may change as we read."""
-        is_own_scheme = "next_request" in self.plan.own_hooks and not self._paginator.counts_pages
-        if is_own_scheme or not (beans or self._bad_records):
-            return None
-        if len(beans) > 1:
-            with suppress(AttributeError, TypeError):
-                if len(ids := frozenset(map(_ID, beans))) == len(beans):
-                    return hash((ids, _ID(beans[0])))
-        # A feed may well send one record twice, under two tokens.
-        return self._digest(response) if self._paginator.counts_pages or len(beans) > 1 else None
-
-    def _digest(self, response: Response) -> int:
-        return Body.of(response).digest(self._records_path())
+    def _content(self, response: Response, beans: list[Bean], records: int) -> Content:
+        return Content(beans, records, Body.of(response).digest(self._records_path()))
 
     def _identity(self, request: Request) -> int:
         return hash((self._session.locate(request)[1], repr(request.json), repr(request.data)))

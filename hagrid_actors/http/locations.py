@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
 from requests import Request, Response
 
-from hagrid_actors.http.decoding import Body, read
+from hagrid_actors.http.decoding import Body, is_blank, read
 from hagrid_actors.model.errors import ConnectorError, Fail
 from hagrid_actors.model.paths import Keys, Path, split
+
+_NEXT = re.compile(r"(?i)(x-|@odata\.)?next[-_]?(page)?[-_]?(cursor|link|token|ur[il])?").fullmatch
+_NEXT_LINK = re.compile(r"(?i)rel\s*=\s*\"?next").search
 
 
 class Header:
@@ -28,6 +32,9 @@ class Header:
                 return response.headers[name].encode("latin-1").decode(errors="replace").strip()
         return None
 
+    def is_in(self, response: Response) -> bool:
+        return self.read(response) is not None
+
     def near_miss(self, response: Response) -> None:
         return None
 
@@ -41,6 +48,9 @@ class _InBody:
 
     def read(self, response: Response) -> Any:
         return read(response, self._keys)
+
+    def is_in(self, response: Response) -> bool:
+        return Body.of(response).find(self._keys) is not None
 
     def near_miss(self, response: Response) -> str | None:
         """A mistyped path looks just like the last page, unless the reply has a key that is all but the same."""
@@ -84,6 +94,17 @@ class InJson:
 
 
 Source = Header | _InBody
+
+
+def sign_of_next_page(response: Response) -> str | None:
+    """A header, or a key of the envelope, that is named like the way to a next page and holds one."""
+    for name, value in response.headers._store.values():
+        if value not in ("", "0") and (_NEXT(name) or (name.lower() == "link" and _NEXT_LINK(value))):
+            return f"the header {name}"
+    for name, raw in Body.of(response).members().items():
+        if _NEXT(name) and not is_blank(raw):
+            return f"the key {name!r}"
+    return None
 
 
 def as_source(where: Path | Header) -> Source:

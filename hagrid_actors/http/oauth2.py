@@ -143,7 +143,8 @@ class OAuth2(Credentials):
         if response.status_code == 429 or response.status_code >= 500:
             raise Retry(f"{said}: {excerpt(response.content)}", after=wait_asked(response))
         try:
-            tokens = msgspec.json.decode(response.text, type=Tokens, strict=False)
+            members = msgspec.json.decode(response.text, type=dict[str, Any])
+            tokens = msgspec.convert(members | {"expires_in": members.get("expires_in") or None}, Tokens, strict=False)
             access_token = clean_secret(tokens.access_token, "its access_token")
         except ValueError as error:
             # A reply that succeeded may hold a token that we haven't learnt, so only its `error` is quoted.

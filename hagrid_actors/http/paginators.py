@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 
 from requests import Request, Response
 
-from hagrid_actors.http.locations import Header, InJson, Query, Source, as_source, as_target
+from hagrid_actors.http.locations import Header, InJson, Query, Source, as_source, as_target, sign_of_next_page
 from hagrid_actors.http.progress import Progress
 from hagrid_actors.model.errors import ConnectorError, Fail
 from hagrid_actors.model.paths import Path
@@ -18,6 +18,7 @@ from hagrid_actors.model.paths import Path
 _LINK = re.compile(r"<([^>]*)>([^<]*)")
 _REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_LINK_HEADER = Header("Link")
 _USUAL_TOTALS = Header("X-Total-Count", "X-Total", "X-WP-Total")
 
 Total = Path | Header | Literal[False] | None
@@ -62,6 +63,15 @@ class Paginator(ABC):
             raise Fail(f"{self._total} should be the total, but is {_shown(value)}: correct total=")
         return None
 
+    def _refuse_other_scheme(self, source: Source, response: Response, progress: Progress) -> None:
+        """The wrong paginator finds nothing where it looks, which is just what it finds on a last page."""
+        sign = progress.pages == 1 and progress.total is None and sign_of_next_page(response)
+        if sign and not source.is_in(response):
+            raise Fail(
+                f"the paginator reads {source}, which the reply lacks, but {sign} seems to lead to a next page: "
+                "use a paginator that reads that, or give has_more= or total="
+            )
+
     def _flag(self, response: Response, progress: Progress) -> bool | None:
         """Some APIs leave a false flag out. Paging then goes on as if there were none, which loses nothing."""
         value = self._has_more and _read(self._has_more, response, progress)
@@ -101,10 +111,11 @@ class LinkHeader(Paginator):
     """Follows `Link: <...>; rel="next"`."""
 
     def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
-        for link, attributes in _LINK.findall(Header("Link").read(response) or ""):
+        for link, attributes in _LINK.findall(_LINK_HEADER.read(response) or ""):
             rel = _REL.search(attributes)
             if rel and "next" in (rel[1] or rel[2] or "").strip("'").lower().split():
                 return following(request, response, link)
+        self._refuse_other_scheme(_LINK_HEADER, response, progress)
         return None
 
 
@@ -117,6 +128,8 @@ class _Marked(Paginator):
 
     def _mark(self, response: Response, progress: Progress) -> Any:
         mark = _read(self._source, response, progress)
+        if mark is None:
+            self._refuse_other_scheme(self._source, response, progress)
         return None if mark is False or mark in ("", [], {}) else mark
 
 

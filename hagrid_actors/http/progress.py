@@ -14,31 +14,27 @@ class Progress(Struct, frozen=True, gc=False):
     on_page: int = 0
     total: int | None = None
     """The latest that the API gave."""
-    lowest_total: int = 0
-    highest_total: int = 0
-    empty_in_a_row: int = 0
+    risen: int = 0
+    fallen: int = 0
+    """By how much, in all, the total has gone up and down."""
 
     def after(self, records: int, total: int | None) -> Progress:
-        known, lowest, highest = self.total, self.lowest_total, self.highest_total
         # Some APIs count over the page's own rows, and so say 0 on an empty one.
-        if total is not None and (total or records or known is None):
-            lowest, highest = (total, total) if known is None else (min(lowest, total), max(highest, total))
-            known = total
-        empty = 0 if records else self.empty_in_a_row + 1
-        return Progress(self.pages + 1, self.received + records, records, known, lowest, highest, empty)
+        if total is None or not (total or records or self.total is None):
+            total = self.total
+        change = 0 if total is None or self.total is None else total - self.total
+        risen, fallen = self.risen + max(change, 0), self.fallen + max(-change, 0)
+        return Progress(self.pages + 1, self.received + records, records, total, risen, fallen)
 
     @property
     def is_at_steady_total(self) -> bool:
         """A total that moves, or that was passed, may count something else, such as the records that remain."""
-        return self.total is not None and self.received == self.lowest_total == self.highest_total
+        return self.received == self.total and not (self.risen or self.fallen)
 
-    @property
-    def reached_total(self) -> bool:
+    def require_all(self, allow_for_changes: bool = True) -> None:
         """A total that moved shows rows coming and going, each of which may have been on either side of us."""
-        return self.total is not None and self.received >= self.lowest_total - (self.highest_total - self.lowest_total)
-
-    def require_all(self) -> None:
-        if self.total is not None and not self.reached_total:
+        allowance = self.risen + self.fallen if allow_for_changes else 0
+        if self.total is not None and self.received < self.total - allowance:
             raise Fail(
                 f"the API gave a total of {self.total} records, but its pages ended at {self.received}; "
                 "check the paginator, or give it total=False if that total counts something else"

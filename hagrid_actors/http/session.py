@@ -37,6 +37,7 @@ _DEFAULT_HEADERS = {
 }
 _NETWORK_ERRORS = (OSError, EOFError, zlib.error, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _MOST_ORIGINS = 64
+_SHORTEST_COOKIE = 8  # shorter ones are settings, such as "true" or "en-US"
 
 
 class Resend(FollowUp):
@@ -117,7 +118,7 @@ class Session:
             if isinstance(auth, Credentials):
                 auth.get_ready(self._send_for_auth, self._secrets)
             prepared = auth(prepared)
-        if auth or request.headers:
+        if auth or request.headers or self._has_cookies or request.cookies:
             self._learn_secrets(prepared, request, url)
         if isinstance(request.params, dict):
             for name in filter(SECRET_NAME.search, map(str, request.params)):
@@ -203,6 +204,9 @@ class Session:
             if isinstance(value, str) and (name not in plain or SECRET_NAME.search(name)):
                 self._secrets.add(value.rpartition(" ")[2], name)
                 self._secrets.add(value, name)
+                for cookie in value.split(";") if name == "cookie" else ():
+                    if len(content := cookie.partition("=")[2]) >= _SHORTEST_COOKIE:
+                        self._secrets.add(content, name)
         self._known.update(pairs)
 
     def _network_failure(self, error: BaseException, call: Call, origin: str) -> Exception:

@@ -46,7 +46,9 @@ def _origin(start: str) -> str:
     except ValueError:
         host = ""
     if not host or _UNSAFE.search(host):
-        raise Fail(f"{start!r} has no valid host and port")
+        # What follows a colon may be the start of a password.
+        shown = re.sub(r"(?<=//)(.*@|([^:]*:).*)", lambda found: f"{found[2] or ''}***", start)
+        raise Fail(f"{shown!r} has no valid host and port; in a user or a password, escape / ? # and @")
     suffix = "" if port in (None, {"http": 80, "https": 443}[parts.scheme]) else f":{port}"
     return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{suffix}"
 

@@ -72,11 +72,15 @@ class StepCounts(Struct, kw_only=True):
 class AssetCounts(Struct, kw_only=True):
     published: int = 0
     """Final assets."""
+    matched: int = 0
+    """Rows of a join that had both sides."""
     partial: int = 0
     """Partial assets that are still waiting for their other side."""
     filtered: int = 0
     merged: int = 0
     failed: int = 0
+    sources: tuple[int, ...] = ()
+    """The records that each side of a join has had."""
 
 
 class SyncReport(Struct, frozen=True, kw_only=True):
@@ -97,10 +101,19 @@ class SyncReport(Struct, frozen=True, kw_only=True):
     @property
     def warnings(self) -> list[str]:
         """What is within the connector's rules, yet probably a mistake."""
-        return [
-            f"{name}: all {counts.skipped} parents were skipped; check its path and skip_statuses"
-            for name, counts in self.steps.items()
-            if counts.all_skipped
+        found = []
+        succeeded = self.status is SyncStatus.SUCCESSFUL
+        for name, step in self.steps.items():
+            if step.all_skipped:
+                found.append(f"{name}: all {step.skipped} parents were skipped; check its path and skip_statuses")
+            elif succeeded and step.declined == step.parents > 0:
+                found.append(f"{name}: should_proceed() declined all {step.parents} parents")
+            elif succeeded and step.pages and not (step.records or step.filtered or step.merged):
+                found.append(f"{name} got no records; if there are some, check its params and paginator")
+        return found + [
+            f"{name}: no row matched; check its join keys"
+            for name, asset in self.assets.items()
+            if succeeded and asset.sources and all(asset.sources) and not asset.matched
         ]
 
     def explain(self, most: int = 5) -> str:

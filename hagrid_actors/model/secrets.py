@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import re
 import threading
+from itertools import takewhile
+from operator import eq
 from urllib.parse import quote, quote_plus
 
 SECRET_NAME = re.compile(r"key|token|secret|passw|auth|signature|credential|cookie|session|^sig$", re.IGNORECASE)
 _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
-_USER_INFO = re.compile(r"(?<=://)[^/@\s]+@")
+_USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHORTEST = 4  # anything shorter would blank out ordinary words and numbers
+_TELLING = 10
 _MOST_KEPT = 64
 
 
@@ -38,9 +41,17 @@ class Secrets:
             values = [value for named in self._values.values() for value in named]
         for form in sorted({form for value in values for form in _forms(value)}, key=len, reverse=True):
             text = text.replace(form, "***")
+        for value in values:  # a long text may have been cut in the middle of one
+            if len(value) > _TELLING and value[:_TELLING] in text:
+                first, *others = text.split(value[:_TELLING])
+                text = "***".join([first, *(_after_common_start(part, value[_TELLING:]) for part in others)])
         text = _QUERY_PAIR.sub(lambda pair: f"{pair[1]}=***" if SECRET_NAME.search(pair[1]) else pair[0], text)
         text = _USER_INFO.sub("***@", text)
         return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def _after_common_start(text: str, other: str) -> str:
+    return text[len(list(takewhile(bool, map(eq, text, other)))) :]
 
 
 def _forms(value: str) -> tuple[str, ...]:

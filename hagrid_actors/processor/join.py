@@ -35,9 +35,12 @@ class JoinState:
         self._builder = builder
         self._output = output
         self._chunk = chunk
+        self._matched = 0
 
-    def add(self, side: int, records: list[Bean], keys: list[Any]) -> None:
+    def add(self, side: int, records: list[Bean], keys: list[Any]) -> int:
+        """Returns the number of rows that matched."""
         own, other = self._sides[side], self._sides[1 - side]
+        before = self._matched
         if other.partials:
             replaced = [made for key in keys if key is not None for made in other.partials.pop(key, ())]
             for chunk in self._chunks(replaced):
@@ -63,6 +66,7 @@ class JoinState:
             self._emit_lone(side, lone, lone_keys)
         if not other.done:
             _remember(own.rows, records, keys)
+        return self._matched - before
 
     def finish(self, side: int, whole: bool) -> None:
         """No more rows of `side` will come."""
@@ -75,6 +79,7 @@ class JoinState:
             self._output.emit(chunk, [], chunk)
 
     def _emit_matches(self, side: int, ours: list[Bean], theirs: list[Bean]) -> None:
+        self._matched += len(ours)
         lefts, rights = (ours, theirs) if side == LEFT else (theirs, ours)
         for left, right in zip(self._chunks(lefts), self._chunks(rights), strict=True):
             self._output.emit(self._builder.make(left, right), [], [])

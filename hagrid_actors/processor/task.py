@@ -34,7 +34,12 @@ class _Assembly:
 
     def add(self, rows: Rows) -> None:
         if self._join:
-            self._join.add(rows.side, rows.records, rows.keys)
+            matched = self._join.add(rows.side, rows.records, rows.keys)
+            with self._run.ledger.lock:
+                counts = self._run.ledger.assets[self._asset]
+                sources = list(counts.sources or (0, 0))
+                sources[rows.side] += len(rows.records)
+                counts.sources, counts.matched = tuple(sources), counts.matched + matched
         else:
             self.emit(self._builder.make(rows.records, None), [], [])
 

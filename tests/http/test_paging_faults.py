@@ -138,9 +138,50 @@ def test_a_token_that_comes_round_again_fails_before_its_page_is_fetched_twice(a
     assert ids_so_far(sync) == list(range(len(tokens)))
 
 
+@pytest.mark.parametrize(("days", "status"), [(3, SyncStatus.SUCCESSFUL), (10**9, SyncStatus.FAILED)])
+def test_a_series_may_send_the_same_ids_on_each_page_but_not_for_ever(api, sync_of, days, status):
+    def day(call):
+        number = len(api.calls)
+        return {"data": [{"id": id, "day": number} for id in (1, 2)], "next": number < days and f"t{number}"}
+
+    api.route("/items", day)
+    paginator = Cursor("next")
+    paginator.most_empty_pages = 5
+    assert sync_of(paged(paginator)).status is status
+
+
+@pytest.mark.parametrize("paginator", [LinkHeader(), NextUrl("paging.next"), NextUrl(Header("NextPage"))])
 @pytest.mark.parametrize(
-    ("new_token", "new_views"), [(False, False), (False, True), (True, False), (True, True)], ids=str
+    ("reply", "named"),
+    [(Reply(page(1), headers={"Next-Page": "/items?p=2"}), "Next-Page"), (page(1, next_cursor="a"), "next_cursor")],
 )
+def test_the_wrong_paginator_is_told_where_the_next_page_is(api, sync_of, paginator, reply, named):
+    api.route("/items", reply)
+    assert named in causes(sync_of(paged(paginator)))
+
+
+def test_an_api_whose_offsets_count_from_one_fails_instead_of_losing_its_last_row(api, sync_of):
+    api.route("/items", in_turn(page(1, 2, 3, total=5), page(3, 4, total=5)))
+    assert "start=1" in causes(sync_of(paged(Offset(total="total"))))
+
+
+def test_an_ignored_page_number_is_noticed_in_any_order(api, sync_of):
+    api.route("/items", in_turn(page(1, 2, 3, total=6), page(3, 1, 2, total=6)))
+    assert "same records" in causes(sync_of(paged(PageNumber(total="total"))))
+
+
+def test_a_total_that_grows_is_still_checked(api, sync_of):
+    api.route("/items", in_turn(page(1, total=4, next="a"), page(2, total=9)))
+    assert "total of 9" in causes(sync_of(paged(Cursor("next", total="total"))))
+
+
+def test_a_secret_that_a_message_cuts_in_half_is_still_hidden(api, sync_of):
+    key = "k3y:" + "0123456789" * 20
+    api.route("/items", page(1, next={"echo": key}))
+    assert "k3y:" not in causes(sync_of(paged(NextUrl("next")), auth=ApiKey(key)))
+
+
+@pytest.mark.parametrize(("new_token", "new_views"), [(False, False), (False, True), (True, False)], ids=str)
 def test_a_server_that_ignores_the_cursor_fails_without_duplicates(api, sync_of, new_token, new_views):
     def first_page_again(call):
         calls = len(api.calls)

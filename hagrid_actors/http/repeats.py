@@ -1,0 +1,78 @@
+"""Notices paging that goes round in circles, or fetches records twice."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from operator import attrgetter
+
+from hagrid_actors.http.paginators import Paginator
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.errors import Fail
+
+_ID = attrgetter("id")
+
+
+class Content:
+    """What tells one page from another."""
+
+    def __init__(self, beans: list[Bean], records: int, digest: int) -> None:
+        self.records = records
+        self.digest = digest
+        self.ids: int | None = None
+        """A hash of its ids in any order, if it has several and they are distinct."""
+        self.ends: tuple[Hashable, Hashable] | None = None
+        try:
+            ids = frozenset(map(_ID, beans))
+        except (AttributeError, TypeError):
+            return
+        if len(ids) == len(beans) > 1:
+            self.ids, self.ends = hash(ids), (_ID(beans[0]), _ID(beans[-1]))
+
+
+class PagesSeen:
+    """The pages that one parent has left behind."""
+
+    def __init__(self, paginator: Paginator, is_own_scheme: bool) -> None:
+        self._latest: Content | None = None
+        self._paginator = paginator
+        self._is_own_scheme = is_own_scheme
+        self._requests: set[int] = set()
+        self._marks: set[int | None] = set()
+        self._without_news = 0
+
+    def has_had(self, page: Content) -> bool:
+        return (mark := self._mark(page)) is not None and mark in self._marks
+
+    def is_like_latest(self, page: Content) -> bool:
+        latest = self._latest
+        return latest is not None and (
+            page.digest == latest.digest or (page.ids is not None and page.ids == latest.ids)
+        )
+
+    def refuse_overlap(self, page: Content) -> None:
+        """For the second of counted pages. Each record that comes twice takes the place of another in the total."""
+        if self._latest and self._latest.ends and page.ends and self._latest.ends[1] == page.ends[0]:
+            raise Fail("page 2 begins with the last record of page 1: if the API counts from 1, give start=1")
+
+    def leave(self, page: Content, request: int, upcoming: int | None) -> None:
+        """Before going on. `request` and `upcoming` stand for this page's request and the next."""
+        is_loop = request in self._requests if upcoming is None else upcoming == request or upcoming in self._requests
+        if is_loop:
+            raise Fail("the next page is one that was already fetched, so paging would loop; check the paginator")
+        self._without_news = self._without_news + 1 if self.is_like_latest(page) or not page.records else 0
+        if self._without_news >= self._paginator.most_empty_pages:
+            raise Fail(
+                f"{self._without_news} pages in a row were empty or had no new id, so paging may never end; "
+                "check the paginator, or raise its most_empty_pages"
+            )
+        self._requests.add(request)
+        self._marks.add(self._mark(page))
+        self._latest = page
+
+    def _mark(self, page: Content) -> int | None:
+        if not page.records:
+            return None
+        if self._paginator.counts_pages:  # by ids, since other fields may change as we read
+            return page.digest if page.ids is None else page.ids
+        # A feed may send one record twice, and a series may send the same ids for each day.
+        return page.digest if page.records > 1 and not self._is_own_scheme else None
