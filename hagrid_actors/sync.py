@@ -130,7 +130,10 @@ class Sync:
         with self._lock:
             if self._results.started or self._ending:
                 raise UsageError("a sync runs only once: create another")
-            self._processor = convert(msgspec.to_builtins(self.processor_config), ProcessorConfig, "processor_config")
+            self._processor = self._host.config.processor
+            if self.processor_config != self._processor:
+                given = msgspec.to_builtins(self.processor_config)
+                self._processor = convert(given, ProcessorConfig, "processor_config")
             self._results.started = True
         try:
             self._host.admit(self)

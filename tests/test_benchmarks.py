@@ -45,7 +45,7 @@ def test_workloads_are_reported_as_a_table_json_and_a_chart(bench, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     results = json.loads((tmp_path / "results.json").read_text())["results"]
     rows = {result["workload"]: result["summary"]["hagrid"]["rows"]["median"] for result in results}
-    assert rows == {"chatty": 120, "join": 1000, "query": 5000, "throttled": 30, "small": 12}
+    assert rows == {"chatty": 120, "join": 1000, "query": 10_000, "throttled": 30, "small": 12}
     assert {"seconds", "cpu_seconds", "peak_mb"} <= results[0]["summary"]["hagrid"].keys()
     chart = "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
     assert all(name in done.stdout and name in chart for name in names)

@@ -17,6 +17,7 @@ from msgspec import Raw
 from requests import Response
 
 from hagrid_actors.http.coercion import mender
+from hagrid_actors.http.envelope import Envelope
 from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.errors import Fail, Retry, Signal
 from hagrid_actors.model.guard import Problem, explain
@@ -25,6 +26,8 @@ from hagrid_actors.model.paths import Keys, Path, split
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 _EMPTY = (b"null", b"false", b'""', b"[]", b"{}", b"0")
+_LARGE = 2**14
+_MOST_MEMBERS = 32
 _CHARSET = re.compile(r"charset\s*=\s*[\"']?(?!utf-?8)([\w-]+)", re.IGNORECASE)
 _BYTE_OFFSET = re.compile(r"\(byte (\d+)\)")
 _ERROR_PATH = re.compile(r"at `\$(.*)`$")
@@ -57,6 +60,8 @@ class Body:
                 raise Fail(f"the body is not in its stated charset, {charset[1]}: {error}") from None
         self._data = data.removeprefix(BOM_UTF8).lstrip()
         self._levels: dict[Keys, dict[str, Raw] | list[Raw]] = {}
+        self._taken: Keys | None = None
+        """The path that `take` has left out of its level."""
 
     @staticmethod
     def of(response: Response) -> Body:
@@ -71,7 +76,7 @@ class Body:
         value: bytes | Raw = self._data
         for depth, key in enumerate(keys):
             level = self._levels.get(keys[:depth])
-            if level is None:
+            if level is None or (keys[: depth + 1] == self._taken and key not in level):
                 if depth and first_byte(value) not in b"[{":
                     return None
                 with self.explaining(keys):
@@ -81,6 +86,15 @@ class Body:
             except (LookupError, ValueError):
                 return None
         return value
+
+    def take(self, keys: Keys, envelope: Envelope) -> list[Any]:
+        """The records at `keys`, if they are all good and the envelope is as expected. Otherwise none."""
+        if keys[-1:] == (envelope.key,) and keys[:-1] not in self._levels:
+            with suppress(Exception):
+                records, self._levels[keys[:-1]] = envelope.open(self.require(keys[:-1], "records"))
+                self._taken = keys
+                return records
+        return []
 
     def count(self, keys: Keys) -> int | None:
         """The length of the list at `keys`; None if there is no such list."""
@@ -97,9 +111,9 @@ class Body:
         data = memoryview(self._data if found is None else found)
         return hash((len(data), crc32(data), bytes(data[:256]), bytes(data[-256:])))
 
-    def members(self) -> dict[str, Raw]:
-        """Those of the envelope, if it has been split."""
-        level = self._levels.get(())
+    def members(self, keys: Keys = ()) -> dict[str, Raw]:
+        """Those of the object at `keys`, if it has been split."""
+        level = self._levels.get(keys)
         return level if isinstance(level, dict) else {}
 
     def stated_error(self) -> str | None:
@@ -175,7 +189,9 @@ class RecordDecoder:
     def __init__(self, kinds: tuple[type[Bean], ...]) -> None:
         kind: Any = reduce(operator.or_, kinds)
         self._name = " or ".join(each.__name__ for each in kinds)
-        self._many = msgspec.json.Decoder(list[kind]).decode
+        self._list = list[kind]
+        self._many = msgspec.json.Decoder(self._list).decode
+        self._envelope: Envelope | None = None
         self._one = msgspec.json.Decoder(kind).decode
         self._mend = mender(kind)
         self._takes_anything = len(kinds) == 1 and not any(field.required for field in msgspec.structs.fields(kind))
@@ -183,11 +199,15 @@ class RecordDecoder:
 
     def decode(self, body: Body, keys: Keys) -> tuple[list[Bean], list[Problem]]:
         """The good records at `keys`, and what is wrong with each of the others."""
+        if self._envelope and (found := body.take(keys, self._envelope)):
+            return found, []
         data = body.require(keys, "records")
         start = first_byte(data)
         if start == b"[":
             try:
                 if found := self._many(data):
+                    if len(data) > _LARGE and keys and not self._envelope:
+                        self._learn_envelope(keys[-1], body.members(keys[:-1]))
                     return found, []
             except Exception:  # one record fails the whole list
                 pass
@@ -217,6 +237,11 @@ class RecordDecoder:
             except Exception as error:
                 problems.append(explain(error, f"decoding record {number} as {self._name}"))
         return beans, problems
+
+    def _learn_envelope(self, key: str, members: dict[str, Raw]) -> None:
+        if 0 < len(members) <= _MOST_MEMBERS:
+            with suppress(ValueError):  # a key with a quote in it, say
+                self._envelope = Envelope(key, members, self._list)
 
     def _decode_one(self, item: Raw) -> Bean:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from requests import Request, Response
@@ -160,7 +161,7 @@ class HttpFetcher(Fetcher):
         self._request = following
 
     def _content(self, response: Response, beans: list[Bean], records: int) -> Content:
-        return Content(beans, records, Body.of(response).digest(self._records_path()))
+        return Content(beans, records, partial(Body.of(response).digest, self._records_path()))
 
     def _identity(self, request: Request) -> int:
         return hash((self._session.locate(request)[1], repr(request.json), repr(request.data)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import cached_property
 from operator import attrgetter
 
 from hagrid_actors.http.paginators import Paginator
@@ -15,9 +16,9 @@ _ID = attrgetter("id")
 class Content:
     """What tells one page from another."""
 
-    def __init__(self, beans: list[Bean], records: int, digest: int) -> None:
+    def __init__(self, beans: list[Bean], records: int, digest: Callable[[], int]) -> None:
         self.records = records
-        self.digest = digest
+        self._digest = digest
         self.ids: int | None = None
         """A hash of its ids in any order, if it has several and they are distinct."""
         self.ends: tuple[Hashable, Hashable] | None = None
@@ -28,6 +29,11 @@ class Content:
         if len(ids) == len(beans) > 1:
             self.ids, self.ends = hash(ids), (_ID(beans[0]), _ID(beans[-1]))
 
+    @cached_property
+    def digest(self) -> int:
+        """Of its records' bytes. Finding those may take another pass over the body."""
+        return self._digest()
+
 
 class PagesSeen:
     """The pages that one parent has left behind."""
@@ -37,17 +43,20 @@ class PagesSeen:
         self._paginator = paginator
         self._is_own_scheme = is_own_scheme
         self._requests: set[int] = set()
-        self._marks: set[int | None] = set()
+        self._marks: set[int] = set()
         self._without_news = 0
 
     def has_had(self, page: Content) -> bool:
-        return (mark := self._mark(page)) is not None and mark in self._marks
+        if self._mark(page) not in self._marks:
+            return False
+        if self._paginator.counts_pages or page.ids is None:
+            return True
+        # A series may send the same ids for each day.
+        return not self._is_own_scheme and self._latest is not None and page.digest == self._latest.digest
 
     def is_like_latest(self, page: Content) -> bool:
         latest = self._latest
-        return latest is not None and (
-            page.digest == latest.digest or (page.ids is not None and page.ids == latest.ids)
-        )
+        return latest is not None and (page.digest == latest.digest if page.ids is None else page.ids == latest.ids)
 
     def refuse_overlap(self, page: Content) -> None:
         """For the second of counted pages. Each record that comes twice takes the place of another in the total."""
@@ -59,20 +68,20 @@ class PagesSeen:
         is_loop = request in self._requests if upcoming is None else upcoming == request or upcoming in self._requests
         if is_loop:
             raise Fail("the next page is one that was already fetched, so paging would loop; check the paginator")
-        self._without_news = self._without_news + 1 if self.is_like_latest(page) or not page.records else 0
+        self._without_news = self._without_news + 1 if self._mark(page) in self._marks or not page.records else 0
         if self._without_news >= self._paginator.most_empty_pages:
             raise Fail(
                 f"{self._without_news} pages in a row were empty or had no new id, so paging may never end; "
                 "check the paginator, or raise its most_empty_pages"
             )
         self._requests.add(request)
-        self._marks.add(self._mark(page))
+        if (mark := self._mark(page)) is not None:
+            self._marks.add(mark)
         self._latest = page
 
     def _mark(self, page: Content) -> int | None:
-        if not page.records:
-            return None
-        if self._paginator.counts_pages:  # by ids, since other fields may change as we read
-            return page.digest if page.ids is None else page.ids
-        # A feed may send one record twice, and a series may send the same ids for each day.
-        return page.digest if page.records > 1 and not self._is_own_scheme else None
+        """By ids where it can, since other fields may change as we read."""
+        if page.ids is not None or not page.records:
+            return page.ids
+        # A feed may send one record twice, under two tokens.
+        return page.digest if self._paginator.counts_pages or (page.records > 1 and not self._is_own_scheme) else None

@@ -17,7 +17,7 @@ from hagrid_actors.http.replies import Received, TooLarge
 from hagrid_actors.model.errors import Fail
 
 _MOST_HEAD = 2**20
-_READ = 2**16
+_FIRST_READ, _LATER_READ = 2**16, 2**20
 _HEAD = re.compile(r"[\w-]+ [!-~]+ HTTP/1\.1\r\n(?:[!-9;-~]+: [^\r\n\0]*\r\n)*", re.ASCII).fullmatch
 _REPEATED_LENGTH = re.compile(
     rb"(?i)\n(content-length: *(\d+)\r?\n)(?:[^\r\n]+\r?\n){0,100}?content-length: *\2\r?\n"
@@ -82,7 +82,7 @@ def read_reply(sock: socket.socket, head_only: bool, most: int, head: bytes = b"
     )
     size, allowed = 0, _MOST_HEAD
     try:
-        while data := (not size and head) or sock.recv(_READ):
+        while data := (not size and head) or sock.recv(_LATER_READ if size else _FIRST_READ):
             if not found.status:
                 head = head + data if size else data
             size += len(data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -14,6 +15,9 @@ from hagrid_actors.model.errors import ConnectorError
 
 Path = str | tuple[str, ...]
 Keys = tuple[str, ...]
+
+fields_of: Callable[[Any], tuple[structs.FieldInfo, ...]] = lru_cache(maxsize=1024)(structs.fields)
+"""Resolving a type's annotations costs more than a request, and each sync needs them."""
 
 
 def split(path: Path) -> Keys:
@@ -58,7 +62,7 @@ def _member(owner: Any, key: str) -> Any:
     if kind is Any or kind is object:
         return Any
     if isinstance(kind, type) and issubclass(kind, Struct):
-        fields = {field.name: field.type for field in structs.fields(owner)}
+        fields = {field.name: field.type for field in fields_of(owner)}
         if key not in fields:
             raise LookupError(f"{kind.__name__} has no field {key!r}; {suggest(key, fields)}")
         return fields[key]

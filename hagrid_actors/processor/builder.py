@@ -8,18 +8,20 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from msgspec import NODEFAULT, structs
+from msgspec import NODEFAULT
 
 from hagrid_actors.model.assets import LEFT, RIGHT, Setter
 from hagrid_actors.model.beans import Bean, describe, set_lineage
 from hagrid_actors.model.connector import AssetPlan
 from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.hooks import Refined
+from hagrid_actors.model.paths import fields_of
 
 Made = Bean | Refined
 """What one row gave: usually just its asset; else what its hooks left, or why there is nothing."""
 
 _lineage_of = attrgetter("_lineage")
+_copy: Callable[[Bean], Bean] = Bean.__copy__  # type: ignore[attr-defined]
 
 
 class Builder:
@@ -27,10 +29,18 @@ class Builder:
 
     def __init__(self, plan: AssetPlan) -> None:
         recipe = plan.recipe
-        fields = structs.fields(recipe.asset)
+        fields = fields_of(recipe.asset)
         self._asset = recipe.asset
         self._hooks = plan.hooks
-        self._defaults = [(field.name, field.default) for field in fields if field.default is not NODEFAULT]
+        defaults = {field.name: field.default for field in fields if field.default is not NODEFAULT}
+        self._unset = [field.name for field in fields if field.default is NODEFAULT]
+        # The cyclic collector would scan each new struct, but it passes over copies of one that holds only scalars.
+        self._template = self._asset.__new__(self._asset)
+        if hasattr(self._asset, "__post_init__"):
+            for name in self._asset.__struct_fields__:
+                setattr(self._template, name, defaults.get(name))
+        else:
+            self._template = self._asset(**dict.fromkeys(self._unset), **defaults)
         factories = [_filler(f.name, f.default_factory) for f in fields if f.default_factory is not NODEFAULT]
         self._required = [field.name for field in fields if field.required]
         self._read_required = attrgetter(*self._required or ["__class__"])
@@ -57,10 +67,10 @@ class Builder:
         ]
 
     def _blanks(self, sources: list[Bean]) -> list[Bean]:
-        assets: list[Bean] = list(map(self._asset.__new__, repeat(self._asset, len(sources))))
+        assets: list[Bean] = list(map(_copy, repeat(self._template, len(sources))))
         deque(map(set_lineage, assets, map(_lineage_of, sources)), maxlen=0)
-        for name, value in self._defaults:
-            deque(map(setattr, assets, repeat(name), repeat(value)), maxlen=0)
+        for name in self._unset:
+            deque(map(getattr(self._asset, name).__delete__, assets), maxlen=0)
         return assets
 
     def _apply(

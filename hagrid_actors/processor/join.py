@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import chain
+from itertools import chain, compress, repeat
+from operator import is_not, not_
 from typing import Any, Protocol
 
 from sortedcontainers import SortedDict
@@ -19,12 +20,28 @@ class Output(Protocol):
 class _Side:
     def __init__(self, keeps_unmatched: bool) -> None:
         self.keeps_unmatched = keeps_unmatched
-        self.rows: SortedDict[Any, list[Bean]] = SortedDict()
-        """By key, for as long as the other side may bring a match."""
+        self.rows: SortedDict[Any, Any] = SortedDict()
+        """By key, for as long as the other side may bring a match: a record, or a list once there are several."""
+        self.has_lists = False
         self.partials: dict[Any, list[Made]] = {}
         """By key, including None."""
         self.done = False
         self.whole = False
+
+    def remember(self, records: list[Bean], keys: list[Any]) -> None:
+        rows, new = self.rows, dict[Any, Any]()
+        for record, key in zip(records, keys, strict=True):
+            holder = rows if key in rows else new
+            known = holder.get(key)
+            if known is None:
+                new[key] = record
+            elif type(known) is list:
+                known.append(record)
+            else:
+                holder[key] = [known, record]
+                self.has_lists |= key is not None
+        new.pop(None, None)
+        rows.update(new)  # far cheaper than one insert for each key
 
 
 class JoinState:
@@ -45,27 +62,15 @@ class JoinState:
             replaced = [made for key in keys if key is not None for made in other.partials.pop(key, ())]
             for chunk in self._chunks(replaced):
                 self._output.emit([], [], chunk)
-        ours: list[Bean] = []
-        theirs: list[Bean] = []
-        lone, lone_keys = [], []
-        for record, key, matches in zip(records, keys, map(other.rows.get, keys), strict=True):
-            if matches is None:
-                lone.append(record)
-                lone_keys.append(key)
-            elif len(matches) == 1:
-                ours.append(record)
-                theirs += matches
-            else:
-                ours += [record] * len(matches)
-                theirs += matches
-                if len(ours) >= self._chunk:
-                    self._emit_matches(side, ours, theirs)
-                    ours, theirs = [], []
-        self._emit_matches(side, ours, theirs)
-        if lone and own.keeps_unmatched:
-            self._emit_lone(side, lone, lone_keys)
+        found: list[Any] = list(map(other.rows.get, keys))
+        is_matched = list(map(is_not, found, repeat(None)))
+        emit = self._emit_groups if other.has_lists else self._emit_matches
+        emit(side, list(compress(records, is_matched)), list(compress(found, is_matched)))
+        if own.keeps_unmatched and not all(is_matched):
+            is_lone = list(map(not_, is_matched))
+            self._emit_lone(side, list(compress(records, is_lone)), list(compress(keys, is_lone)))
         if not other.done:
-            _remember(own.rows, records, keys)
+            own.remember(records, keys)
         return self._matched - before
 
     def finish(self, side: int, whole: bool) -> None:
@@ -77,6 +82,21 @@ class JoinState:
         other.partials = {}
         for chunk in self._chunks(unmatched):
             self._output.emit(chunk, [], chunk)
+
+    def _emit_groups(self, side: int, records: list[Bean], groups: list[Any]) -> None:
+        ours: list[Bean] = []
+        theirs: list[Bean] = []
+        for record, matches in zip(records, groups, strict=True):
+            if type(matches) is list:
+                ours += [record] * len(matches)
+                theirs += matches
+            else:
+                ours.append(record)
+                theirs.append(matches)
+            if len(ours) >= self._chunk:
+                self._emit_matches(side, ours, theirs)
+                ours, theirs = [], []
+        self._emit_matches(side, ours, theirs)
 
     def _emit_matches(self, side: int, ours: list[Bean], theirs: list[Bean]) -> None:
         self._matched += len(ours)
@@ -98,13 +118,3 @@ class JoinState:
 
     def _chunks(self, items: list[Any]) -> list[list[Any]]:
         return [items[start : start + self._chunk] for start in range(0, len(items), self._chunk)]
-
-
-def _remember(rows: SortedDict[Any, list[Bean]], records: list[Bean], keys: list[Any]) -> None:
-    new: dict[Any, list[Bean]] = {}
-    for record, key, known in zip(records, keys, map(rows.get, keys), strict=True):
-        if known is not None:
-            known.append(record)
-        elif key is not None:
-            new.setdefault(key, []).append(record)
-    rows.update(new)  # far cheaper than one insert for each key

@@ -12,12 +12,12 @@ from functools import cached_property
 from itertools import compress, repeat
 from typing import Annotated, Any, get_args, get_origin
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from hagrid_actors.model.beans import INDEXED, Asset
 from hagrid_actors.model.errors import QueryError
 from hagrid_actors.model.keys import family
-from hagrid_actors.model.paths import Keys, Path, field_types, getter, split, type_name
+from hagrid_actors.model.paths import Keys, Path, field_types, fields_of, getter, split, type_name
 from hagrid_actors.publisher.expressions import Comparison, Expression, Junction, Negation
 from hagrid_actors.publisher.index import Index, shelf_of
 
@@ -192,7 +192,7 @@ def compile_query(expression: Expression, field_at: Callable[[Path], Field]) -> 
 def indexed_paths(owner: type[Struct], above: tuple[type, ...] = ()) -> list[Keys]:
     """The FreshIndex fields of a type, and of the structs nested in it."""
     paths: list[Keys] = []
-    for field in structs.fields(owner):
+    for field in fields_of(owner):
         options = (field.type, *get_args(field.type))
         if any(get_origin(option) is Annotated and INDEXED in get_args(option)[1:] for option in options):
             paths.append((field.name,))

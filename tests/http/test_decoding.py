@@ -4,7 +4,7 @@ from datetime import date, datetime
 import pytest
 from msgspec import Struct
 
-from hagrid_actors import Asset, SyncStatus, field
+from hagrid_actors import Asset, Cursor, SyncStatus, field
 from tests.support import Reply, causes
 from tests.support.items import Items, ids, ids_so_far, rows, variant
 
@@ -145,3 +145,23 @@ def test_a_value_is_converted_where_nothing_is_lost(decode, kind, value, expecte
 )
 def test_a_value_that_would_need_a_guess_is_a_bad_record(decode, kind, value):
     assert decode(kind, value) == ([], SyncStatus.FAILED)
+
+
+def test_large_pages_read_the_same_when_their_envelope_changes(api, sync_of):
+    def page(start, **rest):
+        return {"data": rows(*range(start, start + 2000)), **rest}
+
+    mended = page(6000, next=4)
+    mended["data"][0]["id"] = "6000"
+    pages = [page(0, next=1), page(2000, next=2), page(4000, next=3, extra=True), mended, page(8000)]
+    api.route("/items", lambda call: pages[int(call.query.get("cursor", 0))])
+    assert ids(sync_of(variant(Items, records="data", paginator=Cursor("next")))) == list(range(10_000))
+
+
+def test_a_token_can_be_read_from_the_last_record_of_a_large_page(api, sync_of):
+    def after(call):
+        start = int(call.query.get("cursor", -1)) + 1
+        return {"data": rows(*range(start, min(start + 2000, 6000)))}
+
+    api.route("/items", after)
+    assert ids(sync_of(variant(Items, records="data", paginator=Cursor("data.-1.id")))) == list(range(6000))
