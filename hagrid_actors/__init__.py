@@ -9,6 +9,7 @@ from hagrid_actors.http.oauth2 import OAuth2, Tokens
 from hagrid_actors.http.paginators import Cursor, LinkHeader, NextUrl, Offset, OnePage, PageNumber, Paginator
 from hagrid_actors.http.progress import Progress
 from hagrid_actors.http.step import HttpStep
+from hagrid_actors.model.activity import SyncSnapshot, SystemSnapshot, Waiting
 from hagrid_actors.model.analytics import Event
 from hagrid_actors.model.assets import fresh_join
 from hagrid_actors.model.beans import Asset, Bean, FreshIndex
@@ -16,6 +17,7 @@ from hagrid_actors.model.connector import Connector
 from hagrid_actors.model.context import SyncContext
 from hagrid_actors.model.dates import EpochMillis, EpochSeconds
 from hagrid_actors.model.errors import (
+    AlreadyRunning,
     ConfigError,
     ConnectorError,
     Fail,
@@ -30,10 +32,15 @@ from hagrid_actors.model.errors import (
     UsageError,
 )
 from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
+from hagrid_actors.model.sink import Sink, SinkWriter
 from hagrid_actors.model.steps import ParentStep, RateLimit, Step, fresh_hierarchy
 from hagrid_actors.publisher.consumer import Consumer, Page, Token
 from hagrid_actors.publisher.expressions import Expression, attr
 from hagrid_actors.publisher.results import ADDED, REMOVED, Change, ChangeKind
+from hagrid_actors.sinks.json_lines import JsonLines
+from hagrid_actors.sinks.parquet import Parquet
+from hagrid_actors.sinks.singer import Singer
+from hagrid_actors.sinks.sqlite import Sqlite
 from hagrid_actors.sync import Sync
 from hagrid_actors.system import ActorSystem
 
@@ -41,6 +48,7 @@ __all__ = [
     "ADDED",
     "REMOVED",
     "ActorSystem",
+    "AlreadyRunning",
     "ApiKey",
     "Asset",
     "Bean",
@@ -63,6 +71,7 @@ __all__ = [
     "HttpStep",
     "InJson",
     "Incident",
+    "JsonLines",
     "LinkHeader",
     "NextUrl",
     "OAuth2",
@@ -72,11 +81,16 @@ __all__ = [
     "PageNumber",
     "Paginator",
     "ParentStep",
+    "Parquet",
     "Progress",
     "QueryError",
     "RateLimit",
     "Retry",
+    "Singer",
+    "Sink",
+    "SinkWriter",
     "SkipParent",
+    "Sqlite",
     "Step",
     "Sync",
     "SyncCancelled",
@@ -84,11 +98,14 @@ __all__ = [
     "SyncFailed",
     "SyncIncomplete",
     "SyncReport",
+    "SyncSnapshot",
     "SyncStatus",
+    "SystemSnapshot",
     "Throttled",
     "Token",
     "Tokens",
     "UsageError",
+    "Waiting",
     "attr",
     "field",
     "fresh_hierarchy",

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 
 from hagrid_actors.http.adapter import Adapter, Route
 from hagrid_actors.http.transport import Transport
 from hagrid_actors.model.config import Config
-from hagrid_actors.model.errors import UsageError
+from hagrid_actors.model.errors import AlreadyRunning, UsageError
 from hagrid_actors.model.report import SyncStatus
+from hagrid_actors.model.totals import Totals
 from hagrid_actors.runtime.threads import Threads, on_own_thread
 from hagrid_actors.runtime.timer import Alarm, Timer
 from hagrid_actors.sync import Sync
@@ -26,6 +27,7 @@ class SyncHost:
 
     def __init__(self, config: Config, make_adapter: Callable[[Route], Adapter] | None) -> None:
         self.config = config
+        self.totals = Totals()
         self.threads = Threads()
         self.timer = Timer(self.threads)
         try:
@@ -35,8 +37,9 @@ class SyncHost:
             raise
         self.pool = Pool(config.traverser.max_workers, config.system.max_active_syncs, self.threads, self.timer)
         self._lock = threading.Lock()
+        self._claims: dict[Hashable, Sync] = {}
         self._pending: dict[Sync, None] = {}
-        self._active: set[Sync] = set()
+        self._active: dict[Sync, None] = {}
         self._budgets: dict[str, Budgets] = {}
         self._running: Counter[str] = Counter()
         self._forgetting: dict[str, Alarm] = {}
@@ -47,17 +50,28 @@ class SyncHost:
             if self._stopped:
                 raise UsageError("this ActorSystem has stopped: start another")
             if not sync._ending:
+                if self._claims.setdefault(_claim(sync), sync) is not sync:
+                    raise AlreadyRunning(
+                        f"{sync.connector.name} is already running for the namespace {sync.namespace!r}: "
+                        "wait for that sync to end, or give each tenant a namespace of its own"
+                    )
                 self._pending[sync] = None
         self._launch_pending()
 
     def release(self, sync: Sync) -> None:
         with self._lock:
             self._pending.pop(sync, None)
+            if self._claims.get(_claim(sync)) is sync:
+                del self._claims[_claim(sync)]
             if sync in self._active:
-                self._active.remove(sync)
+                del self._active[sync]
                 self._running[sync.namespace] -= 1
                 self._forget_when_quiet(sync.namespace)
         self._launch_pending()
+
+    def syncs(self) -> list[Sync]:
+        with self._lock:
+            return [*self._active, *self._pending]
 
     def stop(self) -> None:
         with self._lock:
@@ -85,7 +99,8 @@ class SyncHost:
                     return
                 sync = next(iter(self._pending))
                 del self._pending[sync]
-                self._active.add(sync)
+                self._active[sync] = None
+                self.totals.begin(sync._ledger)
                 self._running[sync.namespace] += 1
                 budgets = self._budgets.setdefault(sync.namespace, Budgets())
             if not sync._launch(budgets):
@@ -105,3 +120,8 @@ class SyncHost:
     def _look_again(self, namespace: str) -> None:
         with self._lock:
             self._forget_when_quiet(namespace)
+
+
+def _claim(sync: Sync) -> Hashable:
+    """A connector may be built anew for each run, so it goes by its steps."""
+    return sync.namespace, frozenset(sync.connector.steps)

@@ -5,31 +5,34 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import msgspec
 
 from hagrid_actors.config_file import convert
-from hagrid_actors.http.session import Auth, Session
+from hagrid_actors.http.session import Session
 from hagrid_actors.http.transport import Transport
+from hagrid_actors.model.activity import SyncSnapshot
 from hagrid_actors.model.config import Config, ProcessorConfig
 from hagrid_actors.model.connector import Connector
-from hagrid_actors.model.errors import ConfigError, UsageError
-from hagrid_actors.model.guard import explain
+from hagrid_actors.model.errors import UsageError
+from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.ledger import Ledger
 from hagrid_actors.model.report import SyncReport, SyncStatus
-from hagrid_actors.model.steps import RateLimit
-from hagrid_actors.processor.task import ProcessorTask
-from hagrid_actors.publisher.consumer import Consumer, checked, wait_for_end
-from hagrid_actors.publisher.publisher import Publisher
+from hagrid_actors.model.totals import Totals
+from hagrid_actors.options import SyncOptions
+from hagrid_actors.publisher.consumer import Consumer, checked, require_started, wait_for_end
 from hagrid_actors.publisher.results import Results
-from hagrid_actors.runtime.actor import Ref, tell
+from hagrid_actors.runtime.actor import tell
 from hagrid_actors.runtime.messages import Start
 from hagrid_actors.runtime.run import Run
 from hagrid_actors.runtime.threads import Threads, on_own_thread
-from hagrid_actors.runtime.timer import Timer
+from hagrid_actors.runtime.timer import Alarm, Timer
+from hagrid_actors.stages import Stages, snapshot_of
 from hagrid_actors.traverser.budgets import Budgets
 from hagrid_actors.traverser.pool import Pool
 from hagrid_actors.traverser.settings import TraverserSettings
@@ -37,7 +40,7 @@ from hagrid_actors.traverser.traversal import DagTraversal, StopFetching
 
 T = TypeVar("T")
 _LAST_CALLBACKS_SECONDS = 0.2
-"""How long those who wait for a sync also wait for its `sync_finished` callbacks."""
+"""How long those who wait for a sync also wait for its last callbacks."""
 
 
 class Host(Protocol):
@@ -48,6 +51,7 @@ class Host(Protocol):
     timer: Timer
     pool: Pool
     transport: Transport
+    totals: Totals
 
     def admit(self, sync: Sync) -> None: ...
     def release(self, sync: Sync) -> None: ...
@@ -56,45 +60,31 @@ class Host(Protocol):
 class Sync:
     """Made by `ActorSystem.create_sync`. Safe from any thread; only `wait` and `close` block."""
 
-    def __init__(
-        self,
-        host: Host,
-        connector: Connector,
-        *,
-        namespace: str,
-        base_url: str | None,
-        auth: Auth | None,
-        baggage: Mapping[str, Any],
-        rate_limit: RateLimit | None,
-        only: Iterable[type | str] | None,
-        limit: int | None,
-        services: Iterable[object] | Mapping[type, object],
-    ) -> None:
-        if not isinstance(rate_limit, RateLimit | None):
-            raise ConfigError(f"rate_limit must be a RateLimit(calls, seconds), not {rate_limit!r}")
-        if not isinstance(namespace, str):
-            raise ConfigError(f"namespace must be text, not {namespace!r}")
-        if limit is not None and not (isinstance(limit, int) and limit >= 1):
-            raise ConfigError(f"limit must be a number of records, 1 or more, not {limit!r}")
+    def __init__(self, host: Host, connector: Connector, options: SyncOptions) -> None:
         self.connector = connector
-        self._limit = limit
-        self.namespace = namespace
-        self.baggage = dict(baggage)
+        self.namespace = options["namespace"]
+        self.baggage = dict(options["baggage"] or {})
         self.processor_config = copy(host.config.processor)
         self._host = host
-        self._plan = connector.plan(only)
-        self._ledger = Ledger(namespace, self._plan)
-        self._session = Session(host.transport, self._ledger.secrets, base_url, auth)
-        self._results = Results(self._plan.published)
+        self._options = options
+        self._plan = plan = connector.plan(options.get("only"))
+        self._ledger = Ledger(connector.name, self.namespace, plan, host.totals)
+        self._session = session = Session(host.transport, self._ledger.secrets, options["base_url"], options["auth"])
+        self._results = Results(plan.published, options.get("keep", True))
         self.analytics = self._ledger.analytics
         self.consumer = Consumer(self._results)
-        self.traverser_config = TraverserSettings(connector, self._plan, host.config, rate_limit, self._session.origin)
+        self.traverser_config = TraverserSettings(
+            connector, plan, host.config, options.get("rate_limit"), session.origin
+        )
+        services = options.get("services") or ()
         given = services if isinstance(services, Mapping) else {type(service): service for service in services}
-        self._services: dict[type, Any] = {Session: self._session, **given}
+        self._services: dict[type, Any] = {Session: session, **given}
         self._lock = threading.Lock()
-        self._run: Run | None = None
+        self._stages: Stages | None = None
         self._began: float | None = None
+        self._deadline: Alarm | None = None
         self._ending = False
+        self._when_done: list[Callable[[Sync], object]] | None = []
 
     def __repr__(self) -> str:
         return f"<Sync {self.namespace!r} {self.status.name}>"
@@ -104,6 +94,14 @@ class Sync:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.cancel()
+        await self._results.wait_async()
+        self._results.free()
 
     @property
     def status(self) -> SyncStatus:
@@ -140,12 +138,39 @@ class Sync:
         except UsageError:
             self._results.started = False
             raise
+        with self._lock:
+            if (seconds := self._options["deadline"]) and not self._ending:
+                # Ending a sync runs the host's callbacks, which the timer's thread must not.
+                self._deadline = self._host.timer.after(
+                    seconds, partial(self._host.threads.start, "Deadline", self._expire)
+                )
         return self
 
     def wait(self, timeout: float | None = None, check: bool = True) -> SyncReport:
         """Raises SyncFailed or SyncCancelled unless `check` is false; and TimeoutError, which stops nothing."""
         report = wait_for_end(self._results, "wait()", timeout)
         return checked(report) if check else report
+
+    async def wait_async(self, timeout: float | None = None, check: bool = True) -> SyncReport:
+        """As `wait`, on no thread. Cancelling the task ends the waiting, and not the sync."""
+        import asyncio
+
+        require_started(self._results, "wait_async()")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._results.wait_async()
+        return self.wait(0, check)
+
+    def add_done_callback(self, callback: Callable[[Sync], object]) -> None:
+        """Call `callback(sync)` once it has ended, on the thread that ends it, or now. An error is logged."""
+        with self._lock:
+            if self._when_done is not None:
+                self._when_done.append(callback)
+                return
+        try:
+            callback(self)
+        except BaseException as error:
+            self._ledger.log_late(explain(error, "a done-callback"))
 
     def cancel(self) -> None:
         """Stop everything. The sync ends CANCELLED, unless it has ended already."""
@@ -158,19 +183,26 @@ class Sync:
     def close(self) -> None:
         """Cancel, and free the assets. The report stays."""
         self.cancel()
-        if not on_own_thread():
+        if not (on_own_thread() or self._results.ended_by is threading.current_thread()):
             self._results.wait()
         self._results.free()
 
-    def _stop(self, how: Callable[[Run], None]) -> None:
+    def _expire(self) -> None:
+        waits = "; ".join(self._snapshot().waiting_on)
+        problem = Problem(f"not finished within its deadline of {self._options['deadline']:g} s; it waited on {waits}")
+        self._stop(lambda run: run.abort("deadline", problem), problem)
+
+    def _stop(self, how: Callable[[Run], None], failure: Problem | None = None) -> None:
         with self._lock:
             if self._ending:
                 return
-            if self._run is not None:
-                how(self._run)
+            if self._stages is not None:
+                how(self._stages.run)
                 return
             self._ending = True
-        self._conclude(SyncStatus.CANCELLED)
+        if failure:
+            self._ledger.fail("deadline", failure, announce=False)
+        self._conclude(SyncStatus.FAILED if failure else SyncStatus.CANCELLED)
 
     def _launch(self, budgets: Budgets) -> bool:
         """Called by the system when the sync's turn has come. False if it could not begin, and must be concluded."""
@@ -179,30 +211,41 @@ class Sync:
             if self._ending:
                 return True
             self._began = time.monotonic()
-            run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._limit)
+            run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._options.get("limit"))
+            stages = Stages(run, self._results, self._options["sinks"] or (), self._session.interrupt, self._conclude)
             setups = self.traverser_config._attach(budgets, weakref.ref(self))
             try:
-                tell(DagTraversal.start(run, _Stages(self, run), host.pool, setups), Start())
+                tell(DagTraversal.start(run, stages, host.pool, stages.share, setups), Start())
             except RuntimeError as error:
                 self._ledger.fail("DagTraversal", explain(error, "starting a thread"), announce=False)
                 self._ending = True
                 return False
-            self._run = run
+            self._stages = stages
         return True
 
     def _conclude(self, status: SyncStatus) -> None:
         with self._lock:
             self._ending = True
-            self._run = None
+            self._stages = None
+            self._host.timer.cancel(self._deadline)
         self._results.seal()
         self._session.close()
         self.traverser_config._detach()
         self._host.release(self)
+        self._host.totals.end(self._ledger, status)
+        self._results.ended_by = threading.current_thread()
         self._results.report = self._ledger.report(status, self._seconds())
         overdue = self._host.timer.after(_LAST_CALLBACKS_SECONDS, self._results.settle)
-        self.analytics.event("sync_finished", status=status)
+        self._ledger.announce("sync_finished", status=status)
+        with self._lock:
+            callbacks, self._when_done = self._when_done or [], None
+        for callback in callbacks:
+            self.add_done_callback(callback)
         self._host.timer.cancel(overdue)
         self._results.settle()
+
+    def _snapshot(self) -> SyncSnapshot:
+        return snapshot_of(self._ledger, self.status, self._seconds(), self._stages)
 
     def _seconds(self) -> float:
         return 0 if self._began is None else time.monotonic() - self._began
@@ -211,21 +254,3 @@ class Sync:
 def _stop_fetching(run: Run) -> None:
     run.fetching = False
     tell(run.supervisor, StopFetching())
-
-
-class _Stages:
-    """Gives the DagTraversal what lies outside the traverser."""
-
-    def __init__(self, sync: Sync, run: Run) -> None:
-        self._sync = sync
-        self._run = run
-        self.interrupt = sync._session.interrupt
-        self.conclude = sync._conclude
-
-    def start_stages(self, started: list[Ref]) -> None:
-        run = self._run
-        run.publisher = Publisher.start(run, self._sync._results)
-        started.append(run.publisher)
-        for _ in range(run.processor_count):
-            run.processors.append(ProcessorTask.start(run))
-            started.append(run.processors[-1])

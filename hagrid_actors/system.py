@@ -2,38 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self, TypedDict, Unpack
+from typing import Self, Unpack
 
 from hagrid_actors.config_file import ConfigSource, load_config
 from hagrid_actors.host import SyncHost
 from hagrid_actors.http.adapter import Adapter, Route
 from hagrid_actors.http.auth_config import credentials_from
 from hagrid_actors.http.session import Auth
+from hagrid_actors.model.activity import SystemSnapshot
 from hagrid_actors.model.config import Config
 from hagrid_actors.model.connector import Connector
 from hagrid_actors.model.errors import ConfigError
 from hagrid_actors.model.paths import suggest
-from hagrid_actors.model.steps import RateLimit
+from hagrid_actors.options import SyncOptions, check_options
+from hagrid_actors.sinks.from_config import sink_from
 from hagrid_actors.sync import Sync
 from hagrid_actors.traverser.settings import same_name
-
-
-class SyncOptions(TypedDict, total=False):
-    namespace: str
-    """The tenant. Its syncs share their rate limits, and nothing crosses to another."""
-    base_url: str | None
-    auth: Auth | None
-    baggage: Mapping[str, Any] | None
-    rate_limit: RateLimit | None
-    """One budget for every call of the sync, on top of the steps' own."""
-    only: Iterable[type | str] | None
-    """Fetch just what these assets or steps need."""
-    limit: int | None
-    """For a trial: each step stops after this many records. A sync that this cuts short ends CANCELLED."""
-    services: Iterable[object] | Mapping[type, object] | None
-    """Objects for hooks to find with `get_service`."""
 
 
 class ActorSystem:
@@ -63,8 +49,7 @@ class ActorSystem:
 
     def create_sync(self, connector: Connector | None = None, **options: Unpack[SyncOptions]) -> Sync:
         """A sync to configure, and then to `start`. What is left out comes from the `connector:` settings."""
-        for name in options.keys() - SyncOptions.__annotations__.keys():
-            raise TypeError(f"a sync has no option {name!r}; {suggest(name, SyncOptions.__annotations__)}")
+        check_options(options)
         if not isinstance(connector, Connector | None):
             raise ConfigError(f"expected a Connector(steps=[...]), not {connector!r}")
         defaults = self.config.connector
@@ -74,18 +59,18 @@ class ActorSystem:
             raise ConfigError(
                 "connector.auth belongs to connector.base_url: for another base_url pass auth=, or auth=None"
             )
-        return Sync(
-            self._host,
-            connector or self.connector,
-            namespace=options.get("namespace", defaults.namespace),
-            base_url=base_url,
-            auth=self.auth if "auth" not in options else options.get("auth"),
-            baggage={**defaults.baggage, **(options.get("baggage") or {})},
-            rate_limit=options.get("rate_limit"),
-            only=options.get("only"),
-            limit=options.get("limit"),
-            services=options.get("services") or (),
-        )
+        resolved: SyncOptions = {"namespace": defaults.namespace, "deadline": defaults.deadline, **options}
+        resolved["base_url"] = base_url
+        resolved["baggage"] = {**defaults.baggage, **(options.get("baggage") or {})}
+        if "auth" not in options:
+            resolved["auth"] = self.auth
+        if options.get("sinks") is None:
+            resolved["sinks"] = list(map(sink_from, self.config.sinks))
+        return Sync(self._host, connector or self.connector, resolved)
+
+    def snapshot(self) -> SystemSnapshot:
+        """Each sync that has started and not ended, and what it is waiting on."""
+        return SystemSnapshot([sync._snapshot() for sync in self._host.syncs()], *self._host.pool.worker_counts())
 
     @cached_property
     def auth(self) -> Auth | None:

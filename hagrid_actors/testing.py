@@ -27,9 +27,10 @@ from hagrid_actors.model.errors import Fail, Retry, UsageError
 from hagrid_actors.model.fetcher import Fetched, Fetcher
 from hagrid_actors.model.report import SyncReport
 from hagrid_actors.model.steps import Step
+from hagrid_actors.options import SyncOptions
 from hagrid_actors.publisher.expressions import Expression
 from hagrid_actors.sync import Sync
-from hagrid_actors.system import ActorSystem, SyncOptions
+from hagrid_actors.system import ActorSystem
 from hagrid_actors.traverser.budgets import Budget, Budgets, Permits
 from hagrid_actors.traverser.retries import RetryPolicy
 from hagrid_actors.traverser.settings import TraverserSettings
@@ -111,7 +112,7 @@ def run_canned(
     raise, or a function from a SentRequest to one of these. Raises NoCannedReply for any other request, and then,
     unless `check` is false, as `Sync.wait` does.
     """
-    settings = load_config(config)
+    settings = structs.replace(load_config(config), sinks=[])  # canned rows must not replace real output
     base_url = options["base_url"] = options.get("base_url") or settings.connector.base_url or BASE_URL
     server = _CannedServer(base_url, replies)
     with ActorSystem(settings, partial(_CannedAdapter, server)) as system:

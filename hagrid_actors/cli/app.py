@@ -1,6 +1,8 @@
 """The commands and their options. Each imports its own module when it runs, to keep start-up quick."""
 
 import io
+import logging
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +11,7 @@ import typer
 
 from hagrid_actors.cli.exit_codes import ExitCode
 from hagrid_actors.model.errors import HagridError
+from hagrid_actors.model.log import EVENTS
 
 ConfigPath = Annotated[Path, typer.Argument(help="The settings, with a connector section.")]
 
@@ -55,22 +58,41 @@ def run(
         list[str] | None, typer.Option(metavar="NAME", help="Fetch just what this step or asset needs. Repeatable.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop each step after N records.")] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="SINK", help="jsonl:FOLDER, parquet:FOLDER, sqlite:FILE, singer or singer:COMMAND."),
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log retries, skips and failures as they happen.")] = False,
     tracebacks: Annotated[bool, typer.Option("--tracebacks", help="Show where a failing hook raised.")] = False,
 ) -> None:
     """Sync the connector that a config file names. With --only or --limit, also show a few records of each type.
 
-    Exit codes: 0 SUCCESSFUL, 1 FAILED, 2 a mistake in the settings or connector, 3 cut short by --limit, 130 CANCELLED.
+    Exit codes: 0 SUCCESSFUL, 1 FAILED, 2 a mistake in the settings or connector, 3 cut short by --limit, 130 CANCELLED,
+    143 ended by SIGTERM.
     """
-    from hagrid_actors.cli.run import run_config
+    from hagrid_actors.cli.run import RunOptions, run_config
 
-    raise typer.Exit(run_config(config, tracebacks, only or [], limit))
+    if verbose:
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        EVENTS.setLevel(logging.INFO)
+    raise typer.Exit(run_config(config, RunOptions(only or [], limit, out, tracebacks)))
+
+
+def _terminate(*_: object) -> None:
+    """The first SIGTERM cancels, as Ctrl-C does. A second one kills."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise KeyboardInterrupt
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: no record's text may stop the summary
+    EVENTS.setLevel(logging.ERROR)  # the summary has them
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         app(prog_name="hagrid")
+    except SystemExit as ending:
+        sys.exit(ExitCode.TERMINATED if ending.code and signal.getsignal(signal.SIGTERM) != _terminate else ending.code)
     except HagridError as error:
         from hagrid_actors.cli.terminal import print_error
 

@@ -13,6 +13,7 @@ class ExitCode(IntEnum):
     MISTAKE = 2
     CUT_SHORT = 3
     CANCELLED = 130
+    TERMINATED = 143
 
     @classmethod
     def of(cls, report: SyncReport) -> ExitCode:

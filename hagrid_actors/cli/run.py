@@ -2,27 +2,46 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
+from msgspec import Struct
+
 from hagrid_actors.cli.exit_codes import ExitCode
+from hagrid_actors.cli.out import sink_named
 from hagrid_actors.cli.progress import watch
 from hagrid_actors.cli.project import load_connector
 from hagrid_actors.cli.summary import print_summary
 from hagrid_actors.cli.terminal import open_console
 from hagrid_actors.cli.trial import Trial
+from hagrid_actors.sinks.from_config import sink_from
+from hagrid_actors.sinks.singer import Singer
 from hagrid_actors.system import ActorSystem
 
 
-def run_config(path: Path, tracebacks: bool, only: Sequence[str], limit: int | None) -> ExitCode:
-    console = open_console(sys.stdout)
-    with ActorSystem.start(path) as system:
+class RunOptions(Struct, frozen=True):
+    only: Sequence[str]
+    limit: int | None
+    out: str | None
+    tracebacks: bool
+
+
+def run_config(path: Path, options: RunOptions) -> ExitCode:
+    is_trial = bool(options.only or options.limit)
+    with ActorSystem.start(path) as system, ExitStack() as stack:
+        # A trial's part of the data must not replace the whole in the usual sinks.
+        configured = [] if is_trial else system.config.sinks
+        sinks = list(map(sink_from, configured)) if options.out is None else [sink_named(options.out)]
+        if any(isinstance(sink, Singer) and not sink.command for sink in sinks):
+            stack.enter_context(redirect_stdout(sys.stderr))  # standard output is the target's, even if a hook prints
+        console = open_console(sys.stdout)
         connector = load_connector(system, path)
-        if only or limit:
-            trial = Trial(connector, only)
-            sync = system.start_sync(trial.connector, only=trial.only, limit=limit)
+        if is_trial:
+            trial = Trial(connector, options.only)
+            sync = system.start_sync(trial.connector, only=trial.only, limit=options.limit, sinks=sinks)
             report = watch(sync, hidden_step=trial.sampler)
             trial.print_records(console, sync)
         else:
-            report = watch(system.start_sync(connector))
-        print_summary(console, report, tracebacks)
+            report = watch(system.start_sync(connector, sinks=sinks, keep=False))
+        print_summary(console, report, options.tracebacks)
     return ExitCode.of(report)

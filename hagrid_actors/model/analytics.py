@@ -20,9 +20,12 @@ class Event(Struct, frozen=True):
 class Analytics:
     """Safe to call from any thread. Hagrid's own events are listed in docs/analytics.md."""
 
-    def __init__(self, namespace: str, on_error: Callable[[str, Problem], None]) -> None:
+    def __init__(
+        self, namespace: str, on_error: Callable[[str, Problem], None], on_meter: Callable[[str, float, bool], None]
+    ) -> None:
         self._namespace = namespace
         self._on_error = on_error
+        self._on_meter = on_meter
         self._callbacks: dict[str, tuple[Callable[[Event], object], ...]] = {}
         self._counters: dict[str, float] = {}
         self._gauges: dict[str, float] = {}
@@ -47,8 +50,10 @@ class Analytics:
     def meter_counter(self, name: str, amount: float = 1) -> None:
         with self._lock:
             self._counters[name] = self._counters.get(name, 0) + amount
+        self._on_meter(name, amount, False)
 
     def meter_gauge(self, name: str, value: float) -> None:
+        self._on_meter(name, float(value), True)
         self._gauges[name] = value
 
     @property

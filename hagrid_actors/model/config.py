@@ -57,6 +57,7 @@ class ConnectorConfig(Section):
     base_url: str | None = None
     auth: AuthConfig | None = None
     baggage: dict[str, Any] = {}
+    deadline: Seconds | None = None
 
     def __repr__(self) -> str:
         return f"ConnectorConfig(package={self.package!r}, ...)"  # the URL and the baggage may hold secrets
@@ -98,9 +99,34 @@ class HttpConfig(Section):
     client_key: str | None = None
 
 
+class SinkSection(Section, tag_field="type"):
+    pass
+
+
+class JsonLinesConfig(SinkSection, tag="jsonl"):
+    path: str
+
+
+class ParquetConfig(SinkSection, tag="parquet"):
+    path: str
+
+
+class SqliteSinkConfig(SinkSection, tag="sqlite"):
+    path: str
+
+
+class SingerConfig(SinkSection, tag="singer"):
+    command: list[str] | None = None
+    keys: dict[str, list[str]] = {}
+
+
+SinkConfig = JsonLinesConfig | ParquetConfig | SqliteSinkConfig | SingerConfig
+
+
 class Config(Section):
     connector: ConnectorConfig = field(default_factory=ConnectorConfig)
     system: SystemConfig = field(default_factory=SystemConfig)
     traverser: TraverserConfig = field(default_factory=TraverserConfig)
     processor: ProcessorConfig = field(default_factory=ProcessorConfig)
     http: HttpConfig = field(default_factory=HttpConfig)
+    sinks: list[SinkConfig] = []

@@ -41,14 +41,18 @@ class Plan(Struct, frozen=True):
 class Connector:
     """Building one checks it, and raises ConnectorError. It holds no state, so any number of syncs can share it.
 
-    Assets that a step fetches, or that a listed asset is built from, need not be listed.
+    Assets that a step fetches, or that a listed asset is built from, need not be listed. `name` labels its metrics and
+    what is stored for it; by default it is the module of the first step.
     """
 
-    def __init__(self, steps: Iterable[type[Step]], assets: Iterable[type[Asset]] = ()) -> None:
+    def __init__(
+        self, steps: Iterable[type[Step]], assets: Iterable[type[Asset]] = (), name: str | None = None
+    ) -> None:
         self.steps = tuple(dict.fromkeys(steps))
         if not self.steps:
             raise ConnectorError("a connector needs at least one step")
         self._step_plans, self._fetched = plan_steps(self.steps)
+        self.name = name or self.steps[0].__module__.removesuffix(".steps")
         self._recipes: dict[type[Asset], Recipe] = {}
         listed = list(assets)
         for asset in listed:
@@ -90,7 +94,7 @@ class Connector:
         ]
         if not steps:
             raise ConnectorError(f"{name} defines no step: add a class with @fresh_hierarchy")
-        return cls(steps, [k for k in found if _is_asset_type(k) and (k not in bases or _stands_alone(k))])
+        return cls(steps, [k for k in found if _is_asset_type(k) and (k not in bases or _stands_alone(k))], name)
 
     def plan(self, only: Iterable[type | str] | None = None) -> Plan:
         """What a sync of these assets or steps, given as classes or by name, has to do."""

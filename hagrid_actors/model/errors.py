@@ -41,6 +41,10 @@ class UsageError(HagridError, RuntimeError):
     """A call came at the wrong time, or from the wrong thread."""
 
 
+class AlreadyRunning(UsageError):
+    """The same connector is running, or waits to run, for the same namespace."""
+
+
 class SyncIncomplete(HagridError):
     """A sync ended without all its records; `report` says what it has."""
 

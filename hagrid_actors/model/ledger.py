@@ -6,12 +6,17 @@ import logging
 import threading
 from collections import Counter
 from copy import copy
+from functools import partial
+from typing import Any
 
+from hagrid_actors.model.activity import StepActivity
 from hagrid_actors.model.analytics import Analytics
 from hagrid_actors.model.connector import Plan
 from hagrid_actors.model.guard import Problem
+from hagrid_actors.model.log import log_event
 from hagrid_actors.model.report import MAX_LISTED, AssetCounts, Incident, StepCounts, SyncReport, SyncStatus
 from hagrid_actors.model.secrets import Secrets
+from hagrid_actors.model.totals import Totals
 
 _LONGEST_TEXT = 4000
 
@@ -25,16 +30,19 @@ class _Incidents:
 class Ledger:
     """A step's counts are written by its DagNode alone. The methods are safe from any thread."""
 
-    def __init__(self, namespace: str, plan: Plan) -> None:
+    def __init__(self, connector: str, namespace: str, plan: Plan, totals: Totals) -> None:
+        self.connector = connector
         self.namespace = namespace
         self.steps = {step: StepCounts() for step in plan.steps}
+        self.activity = {step: StepActivity() for step in plan.steps}
         self.assets = {asset: AssetCounts() for asset in plan.published}
         self.secrets = Secrets()
-        self.analytics = Analytics(namespace, self._callback_failed)
+        self.analytics = Analytics(namespace, self._callback_failed, partial(totals.meter, connector))
         self.lock = threading.Lock()
         self.cut_short = False
         self._failures = _Incidents()
         self._skips = _Incidents()
+        self._unlogged: list[Incident] = []
 
     @property
     def has_failures(self) -> bool:
@@ -49,17 +57,32 @@ class Ledger:
         status: int | None = None,
         announce: bool = True,
     ) -> None:
-        """`announce` runs the host's callbacks, on this thread."""
+        """`announce` runs the host's callbacks, on this thread. Without it, the failure is logged at the end."""
         if (incident := self._note(self._failures, step, problem, parent, url, status)) and announce:
-            self.analytics.event("failure", incident=incident)
+            self.announce("failure", incident=incident)
+        elif incident:
+            self._unlogged.append(incident)
 
     def skip(self, step: str, problem: Problem, parent: str | None, url: str | None, status: int | None) -> None:
         if incident := self._note(self._skips, step, problem, parent, url, status):
-            self.analytics.event("skip", incident=incident)
+            self.announce("skip", incident=incident)
+
+    def announce(self, name: str, **tags: Any) -> None:
+        """To the host's log handlers and callbacks, on this thread."""
+        while name == "sync_finished" and self._unlogged:
+            log_event("failure", self.connector, self.namespace, {"incident": self._unlogged.pop(0)})
+        log_event(name, self.connector, self.namespace, tags)
+        self.analytics.event(name, **tags)
+
+    def log_late(self, problem: Problem) -> None:
+        """For a fault that comes after the verdict."""
+        logging.getLogger("hagrid_actors").error(
+            "%s", self.secrets.scrub(problem.cause), extra={"namespace": self.namespace}
+        )
 
     def _callback_failed(self, event: str, problem: Problem) -> None:
         if event == "sync_finished":
-            logging.getLogger("hagrid_actors").error("%s", self.secrets.scrub(problem.cause))
+            self.log_late(problem)
         else:
             self.fail("callback", problem, announce=False)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
-from typing import Any, Generic, TypeVar
+from threading import current_thread
+from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
 
 from hagrid_actors.model.beans import Asset
-from hagrid_actors.model.errors import QueryError, SyncCancelled, SyncFailed, UsageError
+from hagrid_actors.model.errors import QueryError, SyncCancelled, SyncFailed, UsageError, needing_extra
 from hagrid_actors.model.paths import type_name
 from hagrid_actors.model.report import SyncReport, SyncStatus
 from hagrid_actors.publisher.expressions import Expression
@@ -45,11 +46,15 @@ def checked(report: SyncReport) -> SyncReport:
     raise (SyncCancelled if report.status is SyncStatus.CANCELLED else SyncFailed)(report)
 
 
+def require_started(results: Results, call: str) -> None:
+    if not (results.started or results.report):
+        raise UsageError(f"{call} would wait for ever: call start() on the sync first")
+
+
 def wait_for_end(results: Results, call: str, timeout: float | None = None) -> SyncReport:
-    if not results.settled and not (results.report and on_own_thread()):
+    if not results.settled and not (results.report and (on_own_thread() or results.ended_by is current_thread())):
         refuse_on_own_thread(call)
-        if not results.started:
-            raise UsageError(f"{call} would wait for ever: call start() on the sync first")
+        require_started(results, call)
         results.wait(timeout=timeout)
     if results.report is None:
         raise TimeoutError(f"the sync is still running after {timeout} s")
@@ -57,7 +62,7 @@ def wait_for_end(results: Results, call: str, timeout: float | None = None) -> S
 
 
 class Stream(Generic[T]):
-    """An iterator over a sync's emissions, from the first. It ends with the sync, and raises as `wait` does."""
+    """A sync's emissions from the first, for `for` or `async for`. It ends with the sync, and raises as `wait` does."""
 
     def __init__(self, results: Results, table: Table, unpack: Callable[[Emitted], Iterable[T]]) -> None:
         self._results = results
@@ -80,20 +85,37 @@ class Stream(Generic[T]):
             if not self._refill():
                 raise StopIteration
 
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while True:
+            for item in self._items:
+                return item
+            await self._results.wait_async(self._table, self._seen)
+            for item in self._items:  # another task may have refilled it
+                return item
+            if self._take_next() is False:
+                raise StopAsyncIteration
+
     def _refill(self) -> bool:
         """False at a successful end."""
-        results, log = self._results, self._table.log
-        while True:
-            report = results.report  # read first: what was added before the end must not be missed
-            if self._seen < len(log):
-                self._items = iter(self._unpack(log[self._seen]))
-                self._seen += 1
-                return True
-            if report is not None:
-                checked(report)
-                return False
+        while (more := self._take_next()) is None:
             refuse_on_own_thread("reading a stream")
-            results.wait(self._table, self._seen)
+            self._results.wait(self._table, self._seen)
+        return more
+
+    def _take_next(self) -> bool | None:
+        """None if there is nothing yet."""
+        report, log = self._results.report, self._table.log  # in this order, so as not to miss what came before the end
+        if self._seen < len(log):
+            self._items = iter(self._unpack(log[self._seen]))
+            self._seen += 1
+            return True
+        if report is None:
+            return None
+        checked(report)
+        return False
 
 
 class Consumer:
@@ -116,6 +138,13 @@ class Consumer:
         found = table.select(query, size)
         found += query.scan(partials) if query and partials else partials
         return found
+
+    def to_arrow(self, asset: type[Asset], where: Expression | None = None) -> Any:
+        """What `get_assets` gives, as a `pyarrow.Table`. It needs the extra `[arrow]`."""
+        with needing_extra("arrow", "to_arrow()"):
+            from hagrid_actors.model.arrow import ArrowTable
+        assets = self.get_assets(asset, where)
+        return ArrowTable(asset).of(assets)
 
     def stream(self, asset: type[A], where: Expression | None = None) -> Stream[A]:
         """Final assets, as they come."""
@@ -141,6 +170,8 @@ class Consumer:
 
     def _table(self, asset: type[Asset]) -> Table:
         tables = self._results.tables
+        if not self._results.keep:
+            raise UsageError("this sync has keep=False, so its assets go only to its sinks")
         if self._results.closed:
             raise UsageError("this sync is closed, and its assets are freed: read them before close()")
         if asset not in tables:

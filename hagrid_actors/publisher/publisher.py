@@ -2,39 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from hagrid_actors.model.sink import Sink
+from hagrid_actors.publisher.outlets import Outlets
 from hagrid_actors.publisher.results import Results
 from hagrid_actors.runtime.actor import tell, unexpected
-from hagrid_actors.runtime.messages import Done, Emitted, Finished, Start
+from hagrid_actors.runtime.messages import Done, Emitted, Finished, Settle, Settled, Start
 from hagrid_actors.runtime.run import Run, SyncActor
 
 
 class Publisher(SyncActor):
-    """The one writer of a sync's results."""
+    """The one writer of a sync's results and sinks."""
 
-    def __init__(self, run: Run, results: Results) -> None:
+    def __init__(self, run: Run, results: Results, sinks: Sequence[Sink]) -> None:
         super().__init__(run)
+        self._outlets = Outlets(run, sinks)
         self._results = results
         self._tables = results.tables
         senders = run.senders()
         self._senders: dict[Any, int] = {asset: senders[asset] for asset in run.plan.published}
 
     def handle(self, message: Any) -> None:
-        if self.run.halted:
+        if isinstance(message, Settle):
+            self._outlets.settle()
+            tell(self.run.supervisor, Settled())
+        elif self.run.halted:
             return
-        if isinstance(message, Emitted):
+        elif isinstance(message, Emitted):
             self._publish(message)
             self.run.backlog.refund(len(message))
         elif isinstance(message, Done):
             self._senders[message.kind] -= 1
             if not self._senders[message.kind]:
-                self._tables[message.kind].complete_indexes()  # type: ignore[index]
+                if table := self._tables.get(message.kind):  # type: ignore[arg-type]
+                    table.complete_indexes()
                 self._finish_if_done()
         elif isinstance(message, Start):
+            self._outlets.open()
             self._finish_if_done()
         else:
             raise unexpected(message)
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._outlets.abort()
 
     def _publish(self, emitted: Emitted) -> None:
         ledger = self.run.ledger
@@ -45,6 +58,7 @@ class Publisher(SyncActor):
             counts.published += len(emitted.final)
             counts.partial += len(emitted.partial) - len(emitted.retracted)
         if emitted.final:
+            self._outlets.write(emitted.asset, emitted.final)
             ledger.analytics.event("assets_published", type=emitted.asset, assets=tuple(emitted.final))
 
     def _finish_if_done(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import Enum
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -94,22 +95,24 @@ class Table:
 class Results:
     """Nothing is added once `report` is set."""
 
-    def __init__(self, assets: Iterable[type[Asset]]) -> None:
-        self.tables = {asset: Table(asset) for asset in assets}
+    def __init__(self, assets: Iterable[type[Asset]], keep: bool) -> None:
+        self.keep = keep
+        self.tables = {asset: Table(asset) for asset in assets if keep}
         self.lock = threading.Lock()
         self.started = False
         self.closed = False
         self.report: SyncReport | None = None
+        self.ended_by: threading.Thread | None = None
         self.settled = False
         """The sync has ended, and its last callbacks have run."""
         self._sealed = False
         self._watchers: dict[Callable[[], object], Table | None] = {}
 
-    def add(self, emitted: Emitted) -> Table | None:
-        """None if it came too late."""
+    def add(self, emitted: Emitted) -> bool:
+        """False if it came too late."""
         with self.lock:
-            if self._sealed:
-                return None
+            if self._sealed or not self.keep:
+                return not self._sealed
             table = self.tables[emitted.asset]
             table.add(emitted)
             woken = [wake for wake, watched in self._watchers.items() if watched is table]
@@ -117,7 +120,7 @@ class Results:
                 del self._watchers[wake]
         for wake in woken:
             wake()
-        return table
+        return True
 
     def seal(self) -> None:
         with self.lock:
@@ -155,5 +158,21 @@ class Results:
         try:
             if self.watch(wake, table, seen):
                 signal.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX))
+        finally:
+            self.unwatch(wake)
+
+    async def wait_async(self, table: Table | None = None, seen: int = 0) -> None:
+        """As `wait`, on no thread."""
+        import asyncio  # only hosts that use it pay for its import
+
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(woken.set)
+
+        try:
+            # Even where there is no need to wait, the host's other tasks get a turn.
+            await (woken.wait() if self.watch(wake, table, seen) else asyncio.sleep(0))
         finally:
             self.unwatch(wake)

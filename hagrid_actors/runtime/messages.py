@@ -58,5 +58,13 @@ class Finished(Struct):
     """To the DagTraversal: one actor has done all its work."""
 
 
+class Settle(Struct):
+    """To the Publisher: nothing more will come, so commit the sinks or abort them. It answers with Settled."""
+
+
+class Settled(Struct):
+    pass
+
+
 class Halt(Struct):
     """To the DagTraversal: the sync was cancelled, or an actor died."""

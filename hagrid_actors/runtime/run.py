@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
-from typing import Any
 
 from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.config import ProcessorConfig
@@ -11,6 +11,7 @@ from hagrid_actors.model.connector import Plan
 from hagrid_actors.model.guard import Problem
 from hagrid_actors.model.hooks import Identifiers
 from hagrid_actors.model.ledger import Ledger
+from hagrid_actors.model.report import SyncStatus
 from hagrid_actors.runtime.actor import Actor, Ref, tell
 from hagrid_actors.runtime.credit import Credit
 from hagrid_actors.runtime.messages import Halt
@@ -45,6 +46,33 @@ class Run:
         self.halted = False
         self.broken = False
         """Halted by a failure, not by the host."""
+        self.busy_sink: str | None = None
+        self.committing = False
+        """From here on, a stop can't keep the output from appearing."""
+        self.committed = False
+        self._verdict_lock = threading.Lock()
+
+    @property
+    def may_succeed(self) -> bool:
+        return self.fetching and not (self.ledger.has_failures or self.ledger.cut_short)
+
+    def begin_commit(self) -> bool:
+        with self._verdict_lock:
+            self.committing = self.may_succeed
+            return self.committing
+
+    def verdict(self) -> SyncStatus:
+        with self._verdict_lock:
+            if self.committed:
+                return SyncStatus.SUCCESSFUL
+            if self.committing and not self.ledger.has_failures:
+                cause = "stopped while its sinks were committing: each holds the last output or this one, whole"
+                self.ledger.fail("sinks", Problem(cause), announce=False)
+            elif not (self.fetching or self.broken):
+                return SyncStatus.CANCELLED
+            if self.ledger.has_failures:
+                return SyncStatus.FAILED
+            return SyncStatus.CANCELLED if self.ledger.cut_short else SyncStatus.SUCCESSFUL
 
     def senders(self) -> dict[type[Bean], int]:
         """How many Done messages end each type."""
@@ -54,7 +82,8 @@ class Run:
                 counts[kind] += 1
         return counts
 
-    def halt(self) -> None:
+    def halt(self, broken: bool = False) -> None:
+        self.broken |= broken and (self.committing or not self.halted)
         self.fetching = False
         self.halted = True
         tell(self.supervisor, Halt())
@@ -63,8 +92,7 @@ class Run:
         """Fail the whole sync now."""
         if not self.halted:
             self.ledger.fail(culprit, problem, announce=False)
-            self.broken = True
-            self.halt()
+            self.halt(broken=True)
 
 
 class SyncActor(Actor):
@@ -77,6 +105,3 @@ class SyncActor(Actor):
 
     def on_death(self, problem: Problem) -> None:
         self.run.abort(self.name, problem)
-
-    def tell_self(self, message: Any) -> None:
-        tell(self.actor_ref, message)

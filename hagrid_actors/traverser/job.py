@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,7 @@ class Outcome(Struct):
 
     job: Job
     called: bool = False
+    seconds: float = 0
     page: Refined | None = None
     failure: Problem | None = None
     skip: Problem | None = None
@@ -142,9 +144,11 @@ class Job:
         return step
 
     def _fetch(self, fetcher: Fetcher, outcome: Outcome) -> bool:
+        began = time.monotonic()
         try:
             fetched = fetcher.fetch_page()
         finally:
+            outcome.seconds = time.monotonic() - began
             outcome.called, outcome.url, outcome.status = fetcher.called, fetcher.url, fetcher.status
             if 0 < fetcher.pause <= self._scope.retries.max_wait:
                 self._scope.permits.pause(fetcher.pause)

@@ -34,7 +34,7 @@ class DagNode(SyncActor):
             self._walk.receive(message)
             self._walk.advance()
         elif isinstance(message, Start):
-            self.run.ledger.analytics.event("sync_started")
+            self.run.ledger.announce("sync_started")
             for child in self._children:
                 child.queue.spend(1)
                 tell(child.node, Parents([None]))

@@ -165,6 +165,10 @@ class Pool:
                 self._assign()
                 self._note_if_closed(share)
 
+    def worker_counts(self) -> tuple[int, int]:
+        """Busy, and idle."""
+        return self._held, len(self._idle)
+
     def stop(self) -> None:
         with self._lock:
             self._stopped = True

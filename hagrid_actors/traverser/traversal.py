@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,7 +14,7 @@ from hagrid_actors.model.report import SyncStatus
 from hagrid_actors.model.steps import ParentStep, Step
 from hagrid_actors.runtime.actor import Dismiss, Ref, tell, unexpected
 from hagrid_actors.runtime.credit import Credit
-from hagrid_actors.runtime.messages import Finished, Halt, Start, Wake
+from hagrid_actors.runtime.messages import Finished, Halt, Settle, Settled, Start, Wake
 from hagrid_actors.runtime.run import Run, SyncActor
 from hagrid_actors.runtime.timer import Alarm
 from hagrid_actors.traverser.node import DagNode
@@ -24,11 +23,13 @@ from hagrid_actors.traverser.pool import Pool, Share
 from hagrid_actors.traverser.walk import NodeSetup
 
 GRACE = 0.4
-"""How long a halted sync waits for `close` hooks before it ends without them."""
+"""How long a halted sync waits for `close` hooks and sinks before it ends without them."""
 
 
 class Owner(Protocol):
     """What a DagTraversal needs of the layer above. It calls these on its own thread."""
+
+    has_sinks: bool
 
     def start_stages(self, started: list[Ref]) -> None:
         """Start the Publisher and the processors, and list each at once, in case the next can't be started."""
@@ -43,22 +44,25 @@ class StopFetching(Struct):
     pass
 
 
-class _Settled(Struct):
-    """After a halt: every job is closed, or the grace is over."""
+class _GraceOver(Struct):
+    pass
 
 
 class DagTraversal(SyncActor):
     """Starts the sync's other actors, counts them out, and decides the status."""
 
-    def __init__(self, run: Run, owner: Owner, pool: Pool, setups: list[NodeSetup]) -> None:
+    def __init__(self, run: Run, owner: Owner, pool: Pool, share: Share, setups: list[NodeSetup]) -> None:
         super().__init__(run)
         self._owner = owner
         self._pool = pool
         self._setups = setups
-        self._share = Share(run.abort)
+        self._share = share
         self._stages: list[Ref] = []
         self._nodes: list[Ref] = []
         self._unfinished = 0
+        self._unsettled = 0
+        """At the end: the Publisher with its sinks, and after a halt the open jobs."""
+        self._has_told_sinks = False
         self._grace: Alarm | None = None
         self._concluded = False
         run.supervisor = self.actor_ref
@@ -71,14 +75,18 @@ class DagTraversal(SyncActor):
         elif isinstance(message, Finished):
             self._unfinished -= 1
             if not self._unfinished and not self.run.halted:
-                self._conclude()
+                self._settle()
         elif isinstance(message, StopFetching):
             self._owner.interrupt()
             for node in self._nodes:
                 tell(node, Wake())
         elif isinstance(message, Halt):
-            self._halt(partial(tell, self.actor_ref, _Settled()))
-        elif isinstance(message, _Settled):
+            self._halt()
+            self._settle()
+        elif isinstance(message, Settled):
+            self._unsettled -= 1
+            self._settle()
+        elif isinstance(message, _GraceOver):
             self._conclude()
         else:
             raise unexpected(message)
@@ -86,7 +94,7 @@ class DagTraversal(SyncActor):
     def on_death(self, problem: Problem) -> None:
         if not self._concluded:
             super().on_death(problem)
-            self._halt(lambda: None)
+            self._halt()
             self._conclude()
 
     def _start_actors(self) -> None:
@@ -118,11 +126,20 @@ class DagTraversal(SyncActor):
         for actor in (*self._stages, root):
             tell(actor, Start())
 
-    def _halt(self, on_settled: Callable[[], None]) -> None:
+    def _halt(self) -> None:
         if self._grace is None:
-            self._grace = self.run.timer.after(GRACE, on_settled)
+            self._grace = self.run.timer.after(GRACE, partial(tell, self.actor_ref, _GraceOver()))
             self._owner.interrupt()
-            self._pool.close(self._share, on_settled)
+            self._unsettled += 1
+            self._pool.close(self._share, partial(tell, self.actor_ref, Settled()))
+
+    def _settle(self) -> None:
+        if self._stages and self._owner.has_sinks and not self._has_told_sinks:
+            self._has_told_sinks = True
+            self._unsettled += 1
+            tell(self.run.publisher, Settle())
+        if not self._unsettled:
+            self._conclude()
 
     def _conclude(self) -> None:
         run = self.run
@@ -131,9 +148,4 @@ class DagTraversal(SyncActor):
         self._pool.write_off(self._share)
         for actor in (*self._nodes, *self._stages, self.actor_ref):
             tell(actor, Dismiss)
-        if not (run.fetching or run.broken):
-            self._owner.conclude(SyncStatus.CANCELLED)
-        elif run.ledger.has_failures:
-            self._owner.conclude(SyncStatus.FAILED)
-        else:
-            self._owner.conclude(SyncStatus.CANCELLED if run.ledger.cut_short else SyncStatus.SUCCESSFUL)
+        self._owner.conclude(run.verdict())

@@ -12,6 +12,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from hagrid_actors.model.activity import Waiting
 from hagrid_actors.model.beans import Bean, describe, parent_of
 from hagrid_actors.model.context import SyncContext
 from hagrid_actors.model.dag import StepPlan
@@ -54,6 +55,7 @@ class Walk:
         self._run = run
         self._name = plan.name
         self._counts = run.ledger.steps[plan.step]
+        self._activity = run.ledger.activity[plan.step]
         self._concurrency = setup.concurrency
         self._most_open = setup.concurrency * _OPEN_FOR_EACH_CALL
         self._permits = setup.permits
@@ -63,7 +65,7 @@ class Walk:
         self._scope = StepScope(plan, setup.sync, setup.permits, setup.retries, run, self._relay)
         self._outbox = Outbox(run, plan.beans, children)
         self._queue = queue
-        self._credits = [run.backlog, *(child.queue for child in children)]
+        self._credits = [(run.backlog, Waiting.PROCESSING), *((child.queue, Waiting.CHILDREN) for child in children)]
         self._recurses_on = plan.feeds.get(plan.step, ())
         self._may_decline = plan.step.should_proceed is not Step.should_proceed
 
@@ -95,7 +97,8 @@ class Walk:
         for outcome in self._relay.outcomes():
             self._take_outcome(outcome)
         now = time.monotonic()
-        wake_at = self._hand_out(now) if self._scope.is_fetching() else self._wind_down()
+        wake_at, obstacle = self._hand_out(now) if self._scope.is_fetching() else self._wind_down()
+        self._show(obstacle)
         if not (self._senders or self._open or self._parents):
             self._finish()
             return
@@ -111,9 +114,18 @@ class Walk:
     def let_go(self) -> None:
         self._run.timer.cancel(self._alarm)
         self._permits.forget(self._wake)
+        self._activity.wait_on(Waiting.NOTHING)
 
-    def _hand_out(self, now: float) -> float:
-        """Returns when to look again, if no message comes first."""
+    def _show(self, obstacle: Waiting | None) -> None:
+        activity = self._activity
+        activity.in_flight, activity.retrying = self._in_flight, len(self._delayed)
+        activity.queued = len(self._parents) + len(self._relay.next_up)
+        if obstacle is None and self._delayed and not self._in_flight:
+            obstacle = Waiting.SERVER_PAUSE if self._permits.paused else Waiting.RETRY
+        activity.wait_on(obstacle or (Waiting.REPLIES if self._in_flight else Waiting.PARENTS))
+
+    def _hand_out(self, now: float) -> tuple[float, Waiting | None]:
+        """Returns when to look again, if no message comes first, and what holds back a page that could go."""
         delayed = self._delayed
         while delayed and delayed[0][0] <= now:
             self._ready.append(heapq.heappop(delayed)[2])
@@ -121,24 +133,24 @@ class Walk:
         if self._in_flight < self._concurrency or not self._one_turn_streak:
             self._recall()
         while self._in_flight < self._concurrency and (self._ready or (self._parents and self._open < self._most_open)):
-            if not self._has_credit():
-                return wake_at
+            if obstacle := self._lack_of_credit():
+                return wake_at, obstacle
             delay = self._permits.take(self._wake)
             if self._ready and not delay:
                 job = self._ready.popleft()
             elif not delay or (self._may_decline and self._parents and self._open < self._concurrency):
                 [job] = self._open_jobs(1)  # without a permit it only opens: a parent that declines must not wait
             else:
-                return min(wake_at, now + delay)
+                return min(wake_at, now + delay), Waiting.SERVER_PAUSE if self._permits.paused else Waiting.RATE_LIMIT
             job.has_permit = not delay
             self._in_flight += 1
             self._submit(job)
-        if self._one_turn_streak >= self._concurrency and not self._ready and self._has_credit():
+        if self._one_turn_streak >= self._concurrency and not self._ready and not self._lack_of_credit():
             self._look_ahead()
-        return wake_at
+        return wake_at, None
 
-    def _has_credit(self) -> bool:
-        return all(credit.available(self._wake) for credit in self._credits)
+    def _lack_of_credit(self) -> Waiting | None:
+        return next((stage for credit, stage in self._credits if not credit.available(self._wake)), None)
 
     def _open_jobs(self, count: int) -> list[Job]:
         self._queue.refund(count)
@@ -162,7 +174,7 @@ class Walk:
             self._open -= len(parents)
             self._parents.extendleft(reversed(parents))
 
-    def _wind_down(self) -> float:
+    def _wind_down(self) -> tuple[float, None]:
         """After a stop: drop the parents that haven't begun, and let those that have close."""
         self._recall()
         jobs = [*self._ready, *(job for _, _, job in self._delayed)]
@@ -174,13 +186,15 @@ class Walk:
         self._in_flight += len(jobs)
         for job in jobs:
             self._submit(job)
-        return math.inf
+        return math.inf, None
 
     def _take_outcome(self, outcome: Outcome) -> None:
         job, counts = outcome.job, self._counts
         self._in_flight -= not outcome.relayed
         self._one_turn_streak = self._one_turn_streak + 1 if job.took_one_turn and not outcome.failure else 0
-        counts.requests += outcome.called
+        if outcome.called:
+            counts.requests += 1
+            self._activity.note_call(outcome.seconds)
         if page := outcome.page:
             kept = self._outbox.add(page if self._run.record_limit is None else self._within_limit(page))
             self._scope.given_up |= counts.records + len(kept) == self._run.record_limit
@@ -213,7 +227,7 @@ class Walk:
             counts.retries += 1
             heapq.heappush(self._delayed, (time.monotonic() + outcome.delay, counts.retries, job))
             cause = self._run.ledger.secrets.scrub(outcome.retry.cause)
-            self._run.ledger.analytics.event("retry", step=self._name, cause=cause, seconds=outcome.delay)
+            self._run.ledger.announce("retry", step=self._name, cause=cause, seconds=outcome.delay)
         else:
             self._ready.append(job)
 
@@ -265,7 +279,7 @@ class Walk:
         self._counts.done = True
         self.let_go()
         self._outbox.done(self._whole)
-        self._run.ledger.analytics.event("step_finished", step=self._name)
+        self._run.ledger.announce("step_finished", step=self._name)
         tell(self._run.supervisor, Finished())
 
 

@@ -1,0 +1,28 @@
+"""`hagrid run --out`."""
+
+import re
+import shlex
+from pathlib import Path
+
+from hagrid_actors.config_file import convert
+from hagrid_actors.model.config import Config
+from hagrid_actors.model.errors import ConfigError
+from hagrid_actors.model.sink import Sink
+from hagrid_actors.sinks.from_config import sink_from
+
+_BY_SUFFIX = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".parquet": "parquet", "": "jsonl"}
+
+
+def sink_named(out: str) -> Sink:
+    """`KIND:PATH`, a path whose ending tells the kind, `singer`, or `singer:COMMAND`."""
+    if stated := re.fullmatch(r"(\w{2,}):(.+)|(singer)", out.strip(), re.IGNORECASE):
+        kind, rest = (stated[1] or stated[3]).lower(), stated[2] or ""
+    elif (suffix := Path(out).suffix.lower()) in _BY_SUFFIX and out.strip() not in ("", "-"):
+        kind, rest = _BY_SUFFIX[suffix], out
+    else:
+        raise ConfigError(f"--out {out!r} names no sink: write jsonl:FOLDER, parquet:FOLDER, sqlite:FILE or singer")
+    try:
+        keys = {"command": shlex.split(rest) or None} if kind == "singer" else {"path": rest}
+    except ValueError as error:
+        raise ConfigError(f"--out: {error}") from None
+    return sink_from(convert({"sinks": [{"type": kind, **keys}]}, Config, "--out", expand=False).sinks[0])

@@ -1,0 +1,72 @@
+"""An asset type as a table. Every output that has columns reads them from here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import date, datetime
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from msgspec import Struct, inspect
+
+from hagrid_actors.model.beans import Asset
+
+_SCALARS: dict[type, type] = {
+    inspect.BoolType: bool,
+    inspect.IntType: int,
+    inspect.FloatType: float,
+    inspect.StrType: str,
+    inspect.BytesType: bytes,
+    inspect.DateTimeType: datetime,
+    inspect.DateType: date,
+    **dict.fromkeys([inspect.DecimalType, inspect.UUIDType, inspect.TimeType, inspect.TimeDeltaType], str),
+}
+
+
+def bare(info: inspect.Type) -> inspect.Type:
+    """Without its markers, and without `| None`."""
+    if isinstance(info, inspect.Metadata):
+        return bare(info.type)
+    if isinstance(info, inspect.UnionType):
+        options = [option for option in info.types if not isinstance(option, inspect.NoneType)]
+        return bare(options[0]) if len(options) == 1 else info
+    return info
+
+
+def scalar_of(info: inspect.Type) -> type | None:
+    """The plain type in which its values are stored. None where only JSON can hold them."""
+    info = bare(info)
+    if isinstance(info, inspect.LiteralType | inspect.EnumType):
+        values = info.values if isinstance(info, inspect.LiteralType) else [member.value for member in info.cls]
+        kinds = {type(value) for value in values if value is not None}
+        return kinds.pop() if kinds in ({int}, {str}, {bool}) else None
+    return _SCALARS.get(type(info))
+
+
+class Column(Struct, frozen=True):
+    name: str
+    """As in JSON."""
+    attribute: str
+    info: inspect.Type
+    scalar: type | None
+
+    def plain(self, assets: Sequence[Any], kept: tuple[type, ...]) -> list[Any]:
+        """Its values as built-in types: those of JSON, and those in `kept`."""
+        values = self._values(assets)
+        return values if set(map(type, values)) <= _PLAIN else msgspec.to_builtins(values, builtin_types=kept)
+
+    def json(self, assets: Sequence[Any]) -> list[str | None]:
+        return [None if value is None else msgspec.json.encode(value).decode() for value in self._values(assets)]
+
+    def _values(self, assets: Sequence[Any]) -> list[Any]:
+        values = list(map(attrgetter(self.attribute), assets))
+        return [None if value is msgspec.UNSET else value for value in values]
+
+
+_PLAIN = {bool, int, float, str, type(None)}
+
+
+def columns_of(asset: type[Asset]) -> list[Column]:
+    info: Any = inspect.type_info(asset)
+    return [Column(field.encode_name, field.name, bare(field.type), scalar_of(field.type)) for field in info.fields]

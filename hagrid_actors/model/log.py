@@ -1,0 +1,26 @@
+"""A sync's events, as log records. Handlers are the host's to add."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import structs
+
+EVENTS = logging.getLogger("hagrid_actors.events")
+_LEVELS = {"step_finished": logging.DEBUG, "failure": logging.WARNING}
+
+
+def log_event(name: str, connector: str, namespace: str, tags: Mapping[str, Any]) -> None:
+    """Each tag becomes an attribute of the record. Their text must already be free of secrets."""
+    level = _LEVELS.get(name, logging.INFO)
+    if EVENTS.isEnabledFor(level):
+        fields = structs.asdict(tags["incident"]) if "incident" in tags else dict(tags)
+        if name == "sync_finished":
+            fields["status"] = tags["status"].name
+        shown = "".join(
+            f" {key}={value!r}" for key, value in fields.items() if value is not None and key != "traceback"
+        )
+        extra = {"event": name, "connector": connector, "namespace": namespace, "step": None, **fields}
+        EVENTS.log(level, "%s namespace=%r%s", name, namespace, shown, extra=extra)

@@ -1,0 +1,39 @@
+"""Where a sync's assets go: batches, then a commit or an abort."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from hagrid_actors.model.beans import Asset
+
+
+class Sink(ABC):
+    """A destination. One may serve many syncs at once, so each gets a writer of its own."""
+
+    @abstractmethod
+    def open(self, namespace: str, assets: Sequence[type[Asset]]) -> SinkWriter:
+        """`assets` are all the types that the sync publishes, of which some may have no rows."""
+
+
+class SinkWriter(Sink):
+    """Takes one sync's output, always on the same thread. It is also a Sink, for that one sync."""
+
+    def open(self, namespace: str, assets: Sequence[type[Asset]]) -> SinkWriter:
+        return self
+
+    @abstractmethod
+    def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
+        """Final assets of one type. Readers must not see them before `commit`."""
+
+    def prepare(self) -> None:
+        """Do all that can fail before any of the sync's sinks commits."""
+
+    @abstractmethod
+    def commit(self) -> None:
+        """The sync has succeeded: put its output in the place of the namespace's last."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Discard what was written. It also follows a `commit` that raised."""

@@ -1,0 +1,68 @@
+"""One sync's sinks, from their opening to their commit or abort."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from hagrid_actors.model.beans import Asset
+from hagrid_actors.model.guard import explain
+from hagrid_actors.model.sink import Sink, SinkWriter
+from hagrid_actors.runtime.run import Run
+
+T = TypeVar("T")
+
+
+class Outlets:
+    """Used by the Publisher. A sink that raises fails the whole sync at once."""
+
+    def __init__(self, run: Run, sinks: Sequence[Sink]) -> None:
+        self._run = run
+        self._sinks = sinks
+        self._writers: list[tuple[str, SinkWriter]] = []
+
+    def open(self) -> None:
+        run = self._run
+        for sink in self._sinks:
+            name = type(sink).__name__
+            if not run.halted:
+                self._guarded(name, "open", partial(self._open, name, sink))
+
+    def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
+        for name, writer in self._writers:
+            if self._run.may_succeed:
+                self._guarded(name, "write", partial(writer.write, asset, batch))
+
+    def settle(self) -> None:
+        """Commit if all is well, and abort what is left."""
+        run = self._run
+        for name, writer in self._writers:
+            if run.may_succeed:
+                self._guarded(name, "prepare", writer.prepare)
+        if run.begin_commit():
+            while self._writers and self._guarded(self._writers[0][0], "commit", self._writers[0][1].commit):
+                del self._writers[0]
+            run.committed = not self._writers
+        self.abort()
+
+    def abort(self) -> None:
+        while self._writers:
+            name, writer = self._writers.pop()
+            self._guarded(name, "abort", writer.abort)
+
+    def _open(self, name: str, sink: Sink) -> None:
+        self._writers.append((name, sink.open(self._run.ledger.namespace, self._run.plan.published)))
+
+    def _guarded(self, name: str, hook: str, call: Callable[[], object]) -> bool:
+        run = self._run
+        run.busy_sink = f"{name}.{hook}"
+        try:
+            call()
+        except BaseException as error:
+            run.ledger.fail(name, explain(error, run.busy_sink))
+            run.halt(broken=True)
+            return False
+        finally:
+            run.busy_sink = None
+        return True

@@ -1,0 +1,24 @@
+"""From `sinks:` in the settings to sinks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from hagrid_actors.model.config import JsonLinesConfig, ParquetConfig, SingerConfig, SinkConfig, SqliteSinkConfig
+from hagrid_actors.model.sink import Sink
+from hagrid_actors.sinks.json_lines import JsonLines
+from hagrid_actors.sinks.parquet import Parquet
+from hagrid_actors.sinks.singer import Singer
+from hagrid_actors.sinks.sqlite import Sqlite
+
+_AT_A_PATH: dict[type, Callable[[str], Sink]] = {
+    JsonLinesConfig: JsonLines,
+    ParquetConfig: Parquet,
+    SqliteSinkConfig: Sqlite,
+}
+
+
+def sink_from(config: SinkConfig) -> Sink:
+    if isinstance(config, SingerConfig):
+        return Singer(config.command, keys=config.keys)
+    return _AT_A_PATH[type(config)](config.path)

@@ -1,0 +1,127 @@
+"""A SQLite table for each asset type, which all namespaces share."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+from hagrid_actors.model.beans import Asset
+from hagrid_actors.model.columns import columns_of
+from hagrid_actors.model.errors import Fail
+from hagrid_actors.model.sink import Sink, SinkWriter
+
+_TYPES = {bool: "INTEGER", int: "INTEGER", float: "REAL", bytes: "BLOB", **dict.fromkeys([str, datetime, date], "TEXT")}
+_LONGEST_LOCK_WAIT = 600
+
+
+class Sqlite(Sink):
+    """Each row has its `_namespace`. A sync replaces the rows of its own, in one transaction."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+
+    def open(self, namespace: str, assets: Sequence[type[Asset]]) -> SinkWriter:
+        return _Writer(self.path, namespace, assets)
+
+
+def _quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+class _Table:
+    def __init__(self, asset: type[Asset]) -> None:
+        self.name = asset.__name__
+        self.sql = _quoted(self.name)
+        self.columns = columns_of(asset)
+        self.types = {column.name: _TYPES.get(column.scalar or str) for column in self.columns}
+        self.listed = ", ".join(map(_quoted, self.types))
+
+
+class _Writer(SinkWriter):
+    """Rows wait in a nameless database that SQLite removes by itself, so the file is locked only to commit."""
+
+    def __init__(self, path: Path, namespace: str, assets: Sequence[type[Asset]]) -> None:
+        self._path = path
+        self._namespace = namespace
+        self._tables = {asset: _Table(asset) for asset in assets}
+        self._is_attached = False
+        self._db = sqlite3.connect("", timeout=_LONGEST_LOCK_WAIT, isolation_level=None)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.exists():  # a wrong file is better known before the fetch
+                self._attach()
+            self._db.execute("BEGIN")
+            for table in self._tables.values():
+                self._db.execute(f"CREATE TABLE main.{table.sql} ({table.listed})")
+        except BaseException:
+            self._db.close()
+            raise
+
+    def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
+        table = self._tables[asset]
+        columns = [column.plain(batch, (bytes,)) if column.scalar else column.json(batch) for column in table.columns]
+        marks = ", ".join("?" * len(columns))
+        try:
+            self._db.executemany(f"INSERT INTO main.{table.sql} VALUES ({marks})", zip(*columns, strict=True))
+        except OverflowError:
+            names = [c.attribute for c, values in zip(table.columns, columns, strict=True) if _overflows(values)]
+            raise Fail(f"{table.name}.{names[0]} holds a number beyond SQLite's 64 bits: declare it str") from None
+
+    def prepare(self) -> None:
+        db = self._db
+        db.execute("COMMIT")
+        self._attach()
+        db.execute("BEGIN IMMEDIATE")
+        for table in self._tables.values():
+            self._make_room(table)
+            db.execute(
+                f"INSERT INTO out.{table.sql} ({table.listed}, _namespace) SELECT *, ? FROM main.{table.sql}",
+                [self._namespace],
+            )
+
+    def commit(self) -> None:
+        self._db.execute("COMMIT")
+        self._db.close()
+
+    def abort(self) -> None:
+        self._db.close()
+
+    def _attach(self) -> None:
+        if not self._is_attached:
+            self._db.execute("ATTACH ? AS out", [str(self._path)])
+            self._is_attached = True
+            for table in self._tables.values():
+                self._existing(table)
+
+    def _existing(self, table: _Table) -> dict[str, str]:
+        rows = self._db.execute("SELECT lower(name), type FROM pragma_table_info(?, 'out')", [table.name]).fetchall()
+        if rows and "_namespace" not in dict(rows):
+            raise Fail(f"{self._path} has a table {table.name} that is not Hagrid's: rename it, or use another file")
+        return dict(rows)
+
+    def _make_room(self, table: _Table) -> None:
+        db, name = self._db, f"out.{table.sql}"
+        if not self._existing(table):
+            columns = "".join(f"{_quoted(column)} {kind}, " for column, kind in table.types.items())
+            db.execute(f"CREATE TABLE {name} ({columns}_namespace TEXT NOT NULL)")
+            db.execute(f"CREATE INDEX out.{_quoted(f'{table.name} by namespace')} ON {table.sql} (_namespace)")
+        db.execute(f"DELETE FROM {name} WHERE _namespace = ?", [self._namespace])
+        existing = self._existing(table)
+        for column, kind in table.types.items():
+            before = existing.get(column.lower(), existing.get(column))
+            if before not in (None, kind):  # the old type would convert the new values, "007" to 7
+                if db.execute(f"SELECT 1 FROM {name} LIMIT 1").fetchone():
+                    raise Fail(
+                        f"{table.name}.{column} is {before} for other namespaces, and now {kind}: drop the table"
+                    )
+                db.execute(f"ALTER TABLE {name} DROP COLUMN {_quoted(column)}")
+            if before != kind:
+                db.execute(f"ALTER TABLE {name} ADD COLUMN {_quoted(column)} {kind}")
+
+
+def _overflows(values: list[Any]) -> bool:
+    return any(isinstance(value, int) and not -(2**63) <= value < 2**63 for value in values)
