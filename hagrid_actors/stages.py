@@ -62,5 +62,6 @@ def snapshot_of(ledger: Ledger, status: SyncStatus, seconds: float, stages: Stag
     if sink := stages.run.busy_sink:
         waits.append(f"the sink {sink}")
     workers, backlog = len(stages.share.workers), stages.run.backlog.used
-    waits = waits or [str(Waiting.PROCESSING)]
+    has_begun = any(counts.requests or counts.done for counts in ledger.steps.values())
+    waits = waits or [str(Waiting.PROCESSING if has_begun else Waiting.START)]
     return SyncSnapshot(ledger.namespace, ledger.connector, status, seconds, waits, workers, backlog, steps)

@@ -73,9 +73,17 @@ def run(
     from hagrid_actors.cli.run import RunOptions, run_config
 
     if verbose:
-        logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.basicConfig(format="%(asctime)s %(message)s", handlers=[_AboveProgress()])
         EVENTS.setLevel(logging.INFO)
     raise typer.Exit(run_config(config, RunOptions(only or [], limit, out, tracebacks)))
+
+
+class _AboveProgress(logging.StreamHandler):  # type: ignore[type-arg]
+    """The live table replaces sys.stderr while it is shown, and would draw over what bypassed it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr
+        super().emit(record)
 
 
 def _terminate(*_: object) -> None:

@@ -17,6 +17,7 @@ class Waiting(StrEnum):
     """What keeps a step, or a sync, from going faster."""
 
     TURN = "its turn"
+    START = "its start"
     PARENTS = "parents"
     REPLIES = "replies"
     WORKERS = "workers"

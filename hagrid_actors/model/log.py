@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,4 +24,7 @@ def log_event(name: str, connector: str, namespace: str, tags: Mapping[str, Any]
             f" {key}={value!r}" for key, value in fields.items() if value is not None and key != "traceback"
         )
         extra = {"event": name, "connector": connector, "namespace": namespace, "step": None, **fields}
-        EVENTS.log(level, "%s namespace=%r%s", name, namespace, shown, extra=extra)
+        try:
+            EVENTS.log(level, "%s namespace=%r%s", name, namespace, shown, extra=extra)
+        except Exception:  # the host's filter or handler; logging's own handlers report their faults this way too
+            traceback.print_exc()

@@ -39,6 +39,8 @@ class Totals:
             self._running.discard(ledger)
             for series, amount in self._measures(ledger):
                 self._sums[series] += amount
+            for series, _ in self._queues(ledger):
+                self._sums[series] += 0  # between syncs a gauge reads 0, and is not absent
             self._sums["syncs", *self._bounded("status", ledger.connector, status.name)] += 1
 
     def meter(self, connector: str, name: str, value: float, is_gauge: bool) -> None:
@@ -46,19 +48,21 @@ class Totals:
             if is_gauge:
                 self._gauges["gauge", *self._bounded("meter", connector, name)] = value
             else:
-                self._sums["counter", *self._bounded("meter", connector, name)] += value
+                self._sums["counter", *self._bounded("meter", connector, name)] += float(value)
 
     def read(self) -> dict[Series, float]:
         with self._lock:
             sums = self._sums.copy()
             for ledger in self._running:
-                for series, amount in self._measures(ledger):
+                for series, amount in (*self._measures(ledger), *self._queues(ledger)):
                     sums[series] += amount
-                for step, activity in ledger.activity.items():
-                    labels = self._bounded("step", ledger.connector, step.__name__)
-                    sums["queued", *labels] += activity.queued
-                    sums["in_flight", *labels] += activity.in_flight
             return {**sums, **self._gauges}
+
+    def _queues(self, ledger: Ledger) -> Iterator[tuple[Series, float]]:
+        for step, activity in ledger.activity.items():
+            labels = self._bounded("step", ledger.connector, step.__name__)
+            yield ("queued", *labels), activity.queued
+            yield ("in_flight", *labels), activity.in_flight
 
     def _measures(self, ledger: Ledger) -> Iterator[tuple[Series, float]]:
         connector = ledger.connector
@@ -78,7 +82,8 @@ class Totals:
             yield ("assets", *self._bounded("asset", connector, asset.__name__)), made.published
 
     def _bounded(self, kind: str, connector: str, name: str) -> tuple[str, str]:
-        known, labels = self._labels[kind], (connector, str(name)[:200])
+        # A meter's name may come from a record, and one lone surrogate would break every later scrape.
+        known, labels = self._labels[kind], (connector, str(name)[:200].encode(errors="replace").decode())
         if len(known) < MOST_LABELS:
             known.add(labels)
         return labels if labels in known else (OTHER, name if kind == "status" else OTHER)
