@@ -261,7 +261,9 @@ def test_syncs_beyond_the_limit_wait_their_turn_on_no_thread(api, make_system, h
     first = system.start_sync(Connector([Items]), base_url=f"{api.url}/first")
     hold.await_callers()
     threads = set(hagrid_threads())
-    later = [system.start_sync(Connector([Items]), base_url=f"{api.url}/{turn}/later") for turn in range(4)]
+    later = [
+        system.start_sync(Connector([Items]), namespace=turn, base_url=f"{api.url}/{turn}/later") for turn in "0123"
+    ]
     assert [sync.status for sync in later] == [SyncStatus.PENDING] * 4
     assert set(hagrid_threads()) <= threads
 
@@ -275,7 +277,7 @@ def test_syncs_beyond_the_limit_wait_their_turn_on_no_thread(api, make_system, h
 def test_stopping_the_system_cancels_running_and_pending_syncs(api, hold):
     api.route("/items", hold)
     with ActorSystem.start({"system": {"max_active_syncs": 1}}) as system:
-        syncs = [system.start_sync(CONNECTOR, base_url=api.url) for _ in range(2)]
+        syncs = [system.start_sync(CONNECTOR, namespace=name, base_url=api.url) for name in ("acme", "globex")]
         hold.await_callers()
     assert [sync.status for sync in syncs] == [SyncStatus.CANCELLED] * 2
     assert len(api.calls) == 1

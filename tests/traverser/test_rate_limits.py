@@ -191,11 +191,15 @@ def test_the_settings_override_a_declared_limit(api, make_system, sync_of):
 @pytest.mark.parametrize("scope", ["step", "sync"])
 def test_a_budget_spans_the_syncs_of_its_namespace(api, system, scope, together):
     meter = metered(api, 4)
-    connector = Connector([Items, variant(Parts, rate_limit=5, duration=WINDOW) if scope == "step" else Parts])
+    steps = [Items, variant(Parts, rate_limit=5, duration=WINDOW) if scope == "step" else Parts]
     syncs = []
     for _ in range(3):
+        # Only different connectors may run at once, so each has one more step, which is never fetched.
+        connector = Connector(
+            [*steps, fresh_hierarchy(ParentStep)(type("Unused", (Items,), {}))] if together else steps
+        )
         limit = RateLimit(5, WINDOW) if scope == "sync" else None
-        syncs.append(system.start_sync(connector, namespace="acme", base_url=api.url, rate_limit=limit))
+        syncs.append(system.start_sync(connector, namespace="acme", base_url=api.url, rate_limit=limit, only=steps))
         if not together:
             syncs[-1].wait(PATIENCE)
     for sync in syncs:
