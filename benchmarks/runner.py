@@ -56,7 +56,8 @@ def run_workload(workload: Workload, runs: int, scale: float, announce: Callable
         for turn in range(runs):
             for contender in _rotated([each for each in workload.contenders if each.name in result.runs], turn):
                 announce(f"{workload.name}, run {turn + 1} of {runs}: {contender.name}")
-                trial = Trial(server.url if server else "", size, workload.options, contender.settings or {})
+                settings = {**(server.settings if server else {}), **(contender.settings or {})}
+                trial = Trial(server.url if server else "", size, workload.options, settings)
                 try:
                     try:
                         found, figures = _run_once(contender, trial, fields, workload.isolated)

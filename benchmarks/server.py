@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import json
 import pickle
+import re
+import ssl
 import subprocess
 import sys
 import time
@@ -13,7 +15,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import cast
+
+import trustme
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,6 +29,7 @@ def reply(body: object, status: str = "200 OK", headers: Mapping[str, str] | Non
     return "\r\n".join([f"HTTP/1.1 {status}", *(f"{k}: {v}" for k, v in fields.items()), "", ""]).encode() + data
 
 
+_BODY_LENGTH = re.compile(rb"\r\nContent-Length: (\d+)")
 _NOT_FOUND = reply({}, "404 Not Found")
 _REFUSED = reply({}, "429 Too Many Requests", {"Retry-After": "1"})
 
@@ -31,18 +37,21 @@ _REFUSED = reply({}, "429 Too Many Requests", {"Retry-After": "1"})
 @dataclass(frozen=True)
 class Api:
     replies: Mapping[str, bytes]
-    """A `reply` for each GET target, its query included."""
+    """A `reply` for each target, its query included. A request's body, without its spaces, follows the target."""
     latency: float = 0
     limit: int | None = None
     """Calls past this many in any second are refused."""
+    secure: bool = False
 
 
 class Server:
     """The harness's end of the process."""
 
-    def __init__(self, process: subprocess.Popen[bytes], api: Api) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], api: Api, ca_bundle: Path) -> None:
         self._process = process
-        self.url = f"http://127.0.0.1:{int(self._ask(pickle.dumps(api)))}"
+        self.settings = {"http.ca_bundle": str(ca_bundle)} if api.secure else {}
+        """What a client needs to trust it."""
+        self.url = f"{'https' if api.secure else 'http'}://127.0.0.1:{int(self._ask(pickle.dumps(api)))}"
 
     def take_figures(self) -> dict[str, float]:
         """What the server has counted since the last call. Its rate limit starts afresh too."""
@@ -58,9 +67,11 @@ class Server:
 @contextmanager
 def serving(api: Api) -> Iterator[Server]:
     """The process ends when its stdin closes, so it can't outlive the harness."""
-    command = [sys.executable, "-m", __name__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT) as process:
-        yield Server(process, api)
+    with TemporaryDirectory(prefix="hagrid-bench-") as folder:
+        ca_bundle = Path(folder, "ca.pem")
+        command = [sys.executable, "-m", __name__, str(ca_bundle)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT) as process:
+            yield Server(process, api, ca_bundle)
 
 
 class _Responder:
@@ -101,23 +112,36 @@ class _Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        *requests, self._unread = (self._unread + data).split(b"\r\n\r\n")
-        for request in requests:
-            answer = self._responder.answer(request.split(b" ", 2)[1].decode())
+        self._unread += data
+        while b"\r\n\r\n" in self._unread:
+            head, _, rest = self._unread.partition(b"\r\n\r\n")
+            length = int(stated[1]) if (stated := _BODY_LENGTH.search(head)) else 0
+            if len(rest) < length:
+                return
+            body, self._unread = rest[:length], rest[length:]
+            answer = self._responder.answer((head.split(b" ", 2)[1] + body.replace(b" ", b"")).decode())
             if latency := self._responder.api.latency:
                 asyncio.get_running_loop().call_later(latency, self._transport.write, answer)
             else:
                 self._transport.write(answer)
 
 
-async def _serve(api: Api) -> None:
+def _tls(ca_bundle: str) -> ssl.SSLContext:
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(ca_bundle)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
+
+
+async def _serve(api: Api, ca_bundle: str) -> None:
+    tls = _tls(ca_bundle) if api.secure else None
     responder = _Responder(api)
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: _Connection(responder), "127.0.0.1", 0, backlog=1024)
+    server = await loop.create_server(lambda: _Connection(responder), "127.0.0.1", 0, backlog=1024, ssl=tls)
     print(server.sockets[0].getsockname()[1], flush=True)
     while await asyncio.to_thread(sys.stdin.buffer.readline):
         print(json.dumps(responder.take_figures()), flush=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(pickle.load(sys.stdin.buffer)))
+    asyncio.run(_serve(pickle.load(sys.stdin.buffer), sys.argv[1]))

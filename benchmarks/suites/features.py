@@ -1,0 +1,62 @@
+"""Each feature beside its plain counterpart, which comes first. Compare `--scale 1 --scale 10` to see how it grows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from benchmarks import records
+from benchmarks.features import command, fetching, processing, reading
+from benchmarks.features.processing import joined, numbered
+from benchmarks.server import Api
+from benchmarks.trial import Rows, Trial
+from benchmarks.workload import Contender, Scenario, Workload
+
+_SHOWN = Scenario([{"shown": True}])
+_TRANSPORTS = [
+    Contender(name, partial(fetching.paginate, "Cursor"), {"http.transport": name}) for name in ("requests", "curl")
+]
+
+
+def _each(run: Callable[[str, Trial], Rows], cases: Iterable[str]) -> list[Contender]:
+    return [Contender(case, partial(run, case), settings={}) for case in cases]
+
+
+def _people_with_notes(size: int) -> Scenario:
+    people = records.people(size)
+    replies = records.pages("/people", people)
+    for person in people:
+        replies |= records.pages(f"/people/{person['id']}/notes", records.notes(person))
+    return replace(_SHOWN, api=Api(replies))
+
+
+def _few(size: int) -> Scenario:
+    return numbered(min(size, reading.HITS))
+
+
+_TABLE: list[tuple[Any, ...]] = [
+    ("paginators", "pages of 10 records", 300, fetching.paged, _each(fetching.paginate, fetching.PAGINATORS)),
+    ("http", "pages of 10 records, by cursor", 300, fetching.paged, _TRANSPORTS),
+    ("https", "the same, over TLS", 300, partial(fetching.paged, secure=True), _TRANSPORTS),
+    ("decoding", "records of 6 fields", 15_000, fetching.encoded, _each(fetching.decode, fetching.DECODINGS)),
+    ("bad-records", "records that all fail", 5000, fetching.spoiled, _each(fetching.refuse, fetching.FAULTS)),
+    ("hooks", "records from a non-HTTP step", 20_000, numbered, _each(processing.hook_fetched, processing.HOOKS)),
+    ("asset-hooks", "assets built by a setter", 20_000, numbered, _each(processing.hook_built, processing.HOOKS)),
+    ("joins", "records joined to a fifth as many", 20_000, joined, _each(processing.join, processing.JOINS)),
+    (
+        "partials",
+        "the same, where half have no match",
+        20_000,
+        partial(joined, every=2),
+        _each(processing.join, processing.HALF_MATCHED),
+        {"every": 2},
+    ),
+    ("recursion", "folders, each a parent", 1000, numbered, _each(processing.recurse, processing.BRANCHES)),
+    ("reading", "all the assets of an ended sync", 15_000, numbered, _each(reading.consume, reading.EVERYTHING)),
+    ("narrow", f"queries with {reading.HITS} hits", 15_000, _few, _each(reading.consume, reading.FEW)),
+    ("start-up", "a command that fetches nothing", 1, _people_with_notes, _each(command.start, command.STARTS)),
+    ("progress", "child requests of `hagrid run`", 500, _people_with_notes, _each(command.display, command.DISPLAYS)),
+]
+WORKLOADS = [Workload(*row) for row in _TABLE]
