@@ -22,6 +22,7 @@ from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.errors import Fail, Retry, Signal
 from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.paths import Keys, Path, split
+from hagrid_actors.model.report import MAX_LISTED
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -220,35 +221,53 @@ class RecordDecoder:
         # With no required field, an envelope would pass for one empty record.
         if start == b"{" and self._takes_anything and self._keys and self._keys.isdisjoint(_members(data)):
             raise Fail(f"this object has no field of {self._name}; set `records` to the list's path: {excerpt(data)}")
-        beans, problems = [], []
-        for number, item in enumerate(items, 1):
+        return self._decode_each(items, is_object=start == b"{")
+
+    def _decode_each(self, items: list[Raw], is_object: bool) -> tuple[list[Bean], list[Problem]]:
+        """Only the records that the strict decoder refuses are mended."""
+        results: list[Any] = []
+        misfits = []
+        for place, item in enumerate(items):
             try:
-                beans.append(self._decode_one(item))
-            except msgspec.ValidationError as error:
-                hint = "; if the records are in a list inside it, set `records`" if start == b"{" else ""
-                if str(error).startswith("Expected `datetime") and (
-                    "got `int`" in str(error) or "got `float`" in str(error)
-                ):
-                    hint = "; a date sent as a number needs EpochSeconds or EpochMillis, for 10 or 13 digits"
-                cause = (
-                    f"record {number} is no valid {self._name}: {error}{_value_at(item, error)}; it is {excerpt(item)}"
-                )
-                problems.append(Problem(cause + hint))
+                results.append(self._one(item))
+            except msgspec.ValidationError:
+                results.append(None)
+                misfits.append(place)
             except Exception as error:
-                problems.append(explain(error, f"decoding record {number} as {self._name}"))
-        return beans, problems
+                results.append(self._explain(place, error))
+        mended = None
+        with suppress(Exception):  # one record fails them all: each is then mended alone
+            mended = self._mend([items[place] for place in misfits])
+        refused = 0
+        for turn, place in enumerate(misfits):
+            try:
+                results[place] = self._one(mended[turn] if mended else self._mend([items[place]])[0])
+            except msgspec.ValidationError as error:
+                refused += 1
+                cause = f"record {place + 1} is no valid {self._name}: {error}"
+                # A report only counts the later ones.
+                results[place] = Problem(
+                    cause + _details(items[place], error, is_object) if refused <= MAX_LISTED else cause
+                )
+            except Exception as error:
+                results[place] = self._explain(place, error)
+        problems = [result for result in results if type(result) is Problem]
+        return [result for result in results if type(result) is not Problem] if problems else results, problems
+
+    def _explain(self, place: int, error: Exception) -> Problem:
+        return explain(error, f"decoding record {place + 1} as {self._name}")
 
     def _learn_envelope(self, key: str, members: dict[str, Raw]) -> None:
         if 0 < len(members) <= _MOST_MEMBERS:
             with suppress(ValueError):  # a key with a quote in it, say
                 self._envelope = Envelope(key, members, self._list)
 
-    def _decode_one(self, item: Raw) -> Bean:
-        try:
-            bean: Bean = self._one(item)
-        except msgspec.ValidationError:
-            bean = self._one(self._mend(bytes(item)))
-        return bean
+
+def _details(item: Raw, error: msgspec.ValidationError, is_object: bool) -> str:
+    hint = "; if the records are in a list inside it, set `records`" if is_object else ""
+    if str(error).startswith("Expected `datetime") and ("got `int`" in str(error) or "got `float`" in str(error)):
+        hint = "; a date sent as a number needs EpochSeconds or EpochMillis, for 10 or 13 digits"
+    return f"{_value_at(item, error)}; it is {excerpt(item)}{hint}"
 
 
 def _value_at(item: Raw, error: msgspec.ValidationError) -> str:
