@@ -82,12 +82,14 @@ class Hooks:
 
     def _pieces(self, record: Bean) -> list[Bean]:
         pieces = list(record.map())
-        own_place = next((place for place, piece in enumerate(pieces) if piece is record), None)
+        own: Bean | None = record
         for place, piece in enumerate(pieces):
             if type(piece) not in self._kinds:
                 declared = ", ".join(sorted(kind.__name__ for kind in self._kinds))
                 raise Fail(f"map() gave a {type(piece).__name__}, but only {declared} is declared here")
-            if place != own_place:
+            if piece is own:
+                own = None  # if it comes again, it is copied
+            else:
                 [pieces[place]] = unshared([piece])
                 set_lineage(pieces[place], record._lineage)
         return pieces

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -17,17 +18,20 @@ from hagrid_actors.model.paths import Keys, field_types, getter, type_name
 
 _FAMILIES: tuple[Any, ...] = ((int, float, Decimal), str, (bytes, bytearray), datetime, date, time, timedelta, UUID)
 _SCALAR = len(_FAMILIES)
+ZONED = (datetime, time)
 
 
 def family(kind: Any) -> object:
     """Values of one family can be ordered, and values of two are never equal. None for a type that isn't scalar."""
-    if isinstance(kind, type):
-        for rank, members in enumerate(_FAMILIES):
-            if issubclass(kind, members):
-                return rank
-        if issubclass(kind, Enum):
-            return kind
-    return None
+    return _family_of_class(kind) if isinstance(kind, type) else None
+
+
+@lru_cache(maxsize=256)
+def _family_of_class(kind: type) -> object:
+    for rank, members in enumerate(_FAMILIES):
+        if issubclass(kind, members):
+            return rank
+    return kind if issubclass(kind, Enum) else None
 
 
 def _ranked(value: Any) -> tuple[Any, ...] | None:
@@ -36,7 +40,7 @@ def _ranked(value: Any) -> tuple[Any, ...] | None:
         return None
     rank = family(type(value))
     if isinstance(rank, int):
-        if isinstance(value, datetime | time):
+        if isinstance(value, ZONED):
             return (rank, value.utcoffset() is None, value)
         return (rank, value)
     if rank is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from itertools import repeat
+from itertools import compress, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -18,7 +18,7 @@ from hagrid_actors.model.hooks import Refined
 from hagrid_actors.model.paths import fields_of
 
 Made = Bean | Refined
-"""What one row gave: usually just its asset; else what its hooks left, or why there is nothing."""
+"""What a row gave: usually just its asset; else what the hooks left of it or of its batch, or why there is nothing."""
 
 _lineage_of = attrgetter("_lineage")
 _copy: Callable[[Bean], Bean] = Bean.__copy__  # type: ignore[attr-defined]
@@ -49,8 +49,8 @@ class Builder:
             for present in ((LEFT,), (RIGHT,), (LEFT, RIGHT))
         }
 
-    def make(self, lefts: list[Any] | None, rights: list[Any] | None) -> list[Made]:
-        """One result for each row. A side that is None is absent in all of them."""
+    def make(self, lefts: list[Any] | None, rights: list[Any] | None, apart: bool = False) -> list[Made]:
+        """With `apart`, one result for each row. A side that is None is absent in all of them."""
         sources = lefts if lefts is not None else rights
         assert sources is not None
         columns = (lefts or [None] * len(sources), rights or [None] * len(sources))
@@ -59,8 +59,11 @@ class Builder:
         failures: dict[int, Problem] = {}
         for setter in self._setters[present]:
             self._apply(setter, assets, columns, sources, failures)
-        if self._hooks.idle and not failures and self._all_filled(assets):
-            return assets
+        if not failures and self._all_filled(assets):
+            if self._hooks.idle:
+                return assets
+            if not apart:
+                return [self._refine_together(assets, sources)]
         return [
             Refined(problems=[failures[row]]) if row in failures else self._refine(asset, sources[row])
             for row, asset in enumerate(assets)
@@ -102,11 +105,23 @@ class Builder:
 
     def _refine(self, asset: Bean, source: Bean) -> Made:
         refined = self._hooks.run([asset])
-        if not self._all_filled([asset]):
-            unfilled = ", ".join(name for name in self._required if not hasattr(asset, name))
-            cause = f"no setter filled {self._asset.__name__}.{unfilled} for {describe(source)}"
-            return Refined(problems=[Problem(f"{cause}: set it, or give it a default")])
+        return refined if self._all_filled([asset]) else Refined(problems=[self._unfilled(asset, source)])
+
+    def _refine_together(self, assets: list[Bean], sources: list[Bean]) -> Refined:
+        refined = self._hooks.run(assets)
+        if not self._all_filled(assets):  # a hook has deleted a field
+            rows = zip(assets, sources, strict=True)
+            spoiled = {id(each): self._unfilled(each, source) for each, source in rows if not self._all_filled([each])}
+            kept = [id(record) not in spoiled for record in refined.records]
+            refined.records = list(compress(refined.records, kept))
+            refined.identifiers = list(compress(refined.identifiers, kept))
+            refined.problems += spoiled.values()
         return refined
+
+    def _unfilled(self, asset: Bean, source: Bean) -> Problem:
+        unfilled = ", ".join(name for name in self._required if not hasattr(asset, name))
+        cause = f"no setter filled {self._asset.__name__}.{unfilled} for {describe(source)}"
+        return Problem(f"{cause}: set it, or give it a default")
 
 
 def _filler(name: str, factory: Callable[[], object]) -> Setter:

@@ -106,7 +106,8 @@ class JoinState:
 
     def _emit_lone(self, side: int, records: list[Bean], keys: list[Any]) -> None:
         other = self._sides[1 - side]
-        results = self._builder.make(records, None) if side == LEFT else self._builder.make(None, records)
+        lefts, rights = (records, None) if side == LEFT else (None, records)
+        results = self._builder.make(lefts, rights, apart=not other.done)
         if other.whole:
             self._output.emit(results, [], [])
             return

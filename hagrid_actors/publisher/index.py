@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from datetime import datetime, time
 from typing import Any
 
 from sortedcontainers import SortedKeyList
 
-from hagrid_actors.model.keys import family
+from hagrid_actors.model.keys import ZONED, family
 
 
 def shelf_of(value: Any) -> object:
@@ -17,7 +16,7 @@ def shelf_of(value: Any) -> object:
     rank = family(type(value))
     if not isinstance(rank, int) or value != value:
         return None
-    return (rank, value.utcoffset() is None) if isinstance(value, datetime | time) else rank
+    return (rank, value.utcoffset() is None) if isinstance(value, ZONED) else rank
 
 
 class Index:
