@@ -11,13 +11,14 @@ from hagrid_actors.model.sink import Sink
 from hagrid_actors.sinks.from_config import sink_from
 
 _BY_SUFFIX = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".parquet": "parquet", "": "jsonl"}
+_NO_PATH = re.compile(r"|-|jsonl|parquet|sqlite|\w{2,}:", re.IGNORECASE)
 
 
 def sink_named(out: str) -> Sink:
     """`KIND:PATH`, a path whose ending tells the kind, `singer`, or `singer:COMMAND`."""
     if stated := re.fullmatch(r"(\w{2,}):(.+)|(singer)", out.strip(), re.IGNORECASE):
         kind, rest = (stated[1] or stated[3]).lower(), stated[2] or ""
-    elif (suffix := Path(out).suffix.lower()) in _BY_SUFFIX and out.strip() not in ("", "-"):
+    elif (suffix := Path(out).suffix.lower()) in _BY_SUFFIX and not _NO_PATH.fullmatch(out.strip()):
         kind, rest = _BY_SUFFIX[suffix], out
     else:
         raise ConfigError(f"--out {out!r} names no sink: write jsonl:FOLDER, parquet:FOLDER, sqlite:FILE or singer")

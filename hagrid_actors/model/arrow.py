@@ -30,6 +30,8 @@ class ArrowTable:
     def __init__(self, asset: type[Asset]) -> None:
         self._name = asset.__name__
         self._columns = [(column, _arrow_type(column.info, ())) for column in columns_of(asset)]
+        if not self._columns:
+            raise QueryError(f"{self._name} has no fields, and a table without columns can't hold its rows")
         self.schema = pyarrow.schema([(column.name, kind or pyarrow.string()) for column, kind in self._columns])
 
     def of(self, assets: Sequence[Any]) -> pyarrow.Table:

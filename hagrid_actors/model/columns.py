@@ -67,6 +67,14 @@ class Column(Struct, frozen=True):
 _PLAIN = {bool, int, float, str, type(None)}
 
 
+def as_objects(asset: type[Asset], batch: Sequence[Any]) -> Sequence[Any]:
+    """What encodes as JSON objects with every column, even if the class asks for a shorter form."""
+    if not (asset.__struct_config__.omit_defaults or asset.__struct_config__.array_like):
+        return batch
+    names = list(zip(asset.__struct_encode_fields__, asset.__struct_fields__, strict=True))
+    return [{key: value for key, name in names if (value := getattr(row, name)) is not msgspec.UNSET} for row in batch]
+
+
 def columns_of(asset: type[Asset]) -> list[Column]:
     info: Any = inspect.type_info(asset)
     return [Column(field.encode_name, field.name, bare(field.type), scalar_of(field.type)) for field in info.fields]

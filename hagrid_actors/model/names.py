@@ -9,4 +9,21 @@ def safe_name(text: str) -> str:
     if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,62}[a-z0-9]|[a-z0-9]", text) and ".." not in text and "__" not in text:
         return text
     readable = "_".join(re.findall(r"[A-Za-z0-9]+", text))[:40]
-    return f"{readable}__{blake2b(text.encode(errors='surrogatepass'), digest_size=10).hexdigest()}"
+    return f"{readable}__{_digest(text)}"
+
+
+def safe_word(text: str) -> str:
+    """Only lower-case letters and digits, a letter first: no database's naming rules make two of these alike."""
+    if re.fullmatch(r"[a-z][a-z0-9]{0,19}", text):
+        return text
+    readable = re.sub(r"^[^a-z]+|[^a-z0-9]", "", text.lower())[:10] or "x"
+    return readable + _digest(text)  # longer than any that is kept
+
+
+def name_of(kind: type) -> str:
+    """A class that is made at run time can be called anything."""
+    return kind.__name__ if kind.__name__.isidentifier() else safe_word(kind.__name__)
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from hagrid_actors.model.beans import Asset
-from hagrid_actors.model.guard import explain
+from hagrid_actors.model.errors import Fail
+from hagrid_actors.model.guard import explain, require_plain
 from hagrid_actors.model.sink import Sink, SinkWriter
 from hagrid_actors.runtime.run import Run
-
-T = TypeVar("T")
 
 
 class Outlets:
@@ -32,7 +31,7 @@ class Outlets:
     def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
         for name, writer in self._writers:
             if self._run.may_succeed:
-                self._guarded(name, "write", partial(writer.write, asset, batch))
+                self._guarded(name, "write", partial(writer.write, asset, tuple(batch)))
 
     def settle(self) -> None:
         """Commit if all is well, and abort what is left."""
@@ -52,7 +51,13 @@ class Outlets:
             self._guarded(name, "abort", writer.abort)
 
     def _open(self, name: str, sink: Sink) -> None:
-        self._writers.append((name, sink.open(self._run.ledger.namespace, self._run.plan.published)))
+        require_plain(sink.open, f"{name}.open")
+        writer = sink.open(self._run.ledger.namespace, tuple(self._run.plan.published))
+        if not isinstance(writer, SinkWriter):
+            raise Fail(f"it must return a SinkWriter, not {type(writer).__name__}")
+        self._writers.append((name, writer))
+        for hook in ("write", "prepare", "commit", "abort"):
+            require_plain(getattr(writer, hook), f"{type(writer).__name__}.{hook}")
 
     def _guarded(self, name: str, hook: str, call: Callable[[], object]) -> bool:
         run = self._run

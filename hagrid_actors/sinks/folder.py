@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from hagrid_actors.model.beans import Asset
 from hagrid_actors.model.errors import Fail
-from hagrid_actors.model.names import safe_name
+from hagrid_actors.model.names import name_of, safe_name
 from hagrid_actors.model.sink import SinkWriter
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -26,9 +26,11 @@ class FolderWriter(SinkWriter):
 
     def __init__(self, root: Path, namespace: str, assets: Sequence[type[Asset]], suffix: str) -> None:
         self._live = root / safe_name(namespace)
-        self._names = {asset: f"{asset.__name__}{suffix}" for asset in assets}
+        self._names = {asset: f"{name_of(asset)}{suffix}" for asset in assets}
         self._commit_lock = FileLock(root / ".staging" / f"{self._live.name}.lock")
         self._staged = root / ".staging" / safe_name(repr((namespace, sorted(self._names.values()))))
+        if self._live.exists() and not self._live.is_dir():  # better known before the fetch
+            raise Fail(f"{self._live} is in the way of this namespace's folder: move it")
         with ExitStack() as cleanup:
             self._staged.parent.mkdir(parents=True, exist_ok=True)
             try:

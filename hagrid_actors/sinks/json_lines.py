@@ -10,10 +10,19 @@ from typing import Any
 import msgspec
 
 from hagrid_actors.model.beans import Asset
+from hagrid_actors.model.columns import as_objects
 from hagrid_actors.model.sink import Sink, SinkWriter
 from hagrid_actors.sinks.folder import FolderWriter
 
-encode_lines = msgspec.json.Encoder().encode_lines
+_ENCODER = msgspec.json.Encoder()
+
+
+def encode_lines(values: Sequence[Any]) -> bytes:
+    lines = _ENCODER.encode_lines(values)
+    if lines.count(b"\n") == len(values) and b"\r" not in lines:
+        return lines
+    # A msgspec.Raw field keeps the line breaks that the server sent.
+    return b"".join(_ENCODER.encode(value).translate(None, b"\r\n") + b"\n" for value in values)
 
 
 class JsonLines(Sink):
@@ -28,4 +37,4 @@ class JsonLines(Sink):
 
 class _Writer(FolderWriter):
     def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
-        self.files[asset].write(encode_lines(batch))
+        self.files[asset].write(encode_lines(as_objects(asset, batch)))

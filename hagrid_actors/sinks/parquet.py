@@ -40,9 +40,13 @@ class _Writer(FolderWriter):
         self._held: dict[type[Asset], list[Any]] = {asset: [] for asset in assets}
         self._held_bytes = dict.fromkeys(assets, 0)
         super().__init__(root, namespace, assets, ".parquet")
-        self._writers = {
-            asset: parquet.ParquetWriter(self.files[asset], self._tables[asset].schema) for asset in assets
-        }
+        self._writers: dict[type[Asset], Any] = {}
+        try:
+            for asset in assets:
+                self._writers[asset] = parquet.ParquetWriter(self.files[asset], self._tables[asset].schema)
+        except BaseException:
+            self.abort()
+            raise
 
     def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
         table = self._tables[asset].of(batch)

@@ -9,15 +9,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from typing import IO, Any
 
 from msgspec import inspect
 
 from hagrid_actors.model.beans import Asset
-from hagrid_actors.model.columns import bare, columns_of, scalar_of
+from hagrid_actors.model.columns import as_objects, bare, columns_of, scalar_of
 from hagrid_actors.model.errors import ConfigError, Fail
-from hagrid_actors.model.names import safe_name
+from hagrid_actors.model.names import name_of, safe_word
 from hagrid_actors.model.sink import Sink, SinkWriter
 from hagrid_actors.sinks.json_lines import encode_lines
 
@@ -51,8 +52,9 @@ class _Writer(SinkWriter):
     def __init__(self, sink: Singer, namespace: str, assets: Sequence[type[Asset]]) -> None:
         self._command, self._stdout = sink.command, sink.stdout
         # Activating a version drops a stream's other rows, so tenants can't share one.
-        prefix = "" if namespace == "default" else f"{safe_name(namespace)}-"
-        self._streams = {asset: prefix + asset.__name__ for asset in assets}
+        # No hyphen: SQL targets take what precedes one for a schema, and may leave it out of the table's name.
+        prefix = "" if namespace == "default" else f"{safe_word(namespace)}__"
+        self._streams = {asset: prefix + name_of(asset) for asset in assets}
         self._version = time.time_ns() // 10**6
         schemas = [self._schema_message(asset, sink.keys.get(asset.__name__, [])) for asset in assets]
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
@@ -60,7 +62,8 @@ class _Writer(SinkWriter):
 
     def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
         stream, version = self._streams[asset], self._version
-        messages = [{"type": "RECORD", "stream": stream, "version": version, "record": record} for record in batch]
+        records = as_objects(asset, batch)
+        messages = [{"type": "RECORD", "stream": stream, "version": version, "record": record} for record in records]
         self._spool.write(encode_lines(messages))
 
     def prepare(self) -> None:
@@ -74,12 +77,11 @@ class _Writer(SinkWriter):
                 _run_target(self._command, self._spool)
             elif stdout := self._stdout:
                 with _one_sync_at_a_time:
-                    stdout.flush()
-                    shutil.copyfileobj(self._spool, stdout.buffer)
-                    stdout.buffer.flush()
+                    _print(self._spool, stdout)
 
     def abort(self) -> None:
-        self._spool.close()
+        with suppress(OSError):  # on a full disk, closing a file fails too
+            self._spool.close()
 
     def _schema_message(self, asset: type[Asset], keys: Sequence[str]) -> dict[str, Any]:
         properties = {column.name: _schema(column.info, (asset,)) for column in columns_of(asset)}
@@ -103,6 +105,15 @@ def _schema(info: inspect.Type, within: tuple[type, ...]) -> dict[str, Any]:
     if isinstance(info, inspect.DictType):
         return {"type": ["object", "null"], "additionalProperties": True}
     return {"type": ["object", "array", "string", "number", "boolean", "null"]}
+
+
+def _print(messages: IO[bytes], stdout: IO[str]) -> None:
+    stdout.flush()
+    if buffer := getattr(stdout, "buffer", None):  # UTF-8, whatever the locale
+        shutil.copyfileobj(messages, buffer)
+    else:
+        stdout.writelines(map(bytes.decode, messages))
+    stdout.flush()
 
 
 def _run_target(command: Sequence[str], messages: IO[bytes]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import threading
 from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
@@ -16,6 +17,8 @@ from hagrid_actors.model.sink import Sink, SinkWriter
 
 _TYPES = {bool: "INTEGER", int: "INTEGER", float: "REAL", bytes: "BLOB", **dict.fromkeys([str, datetime, date], "TEXT")}
 _LONGEST_LOCK_WAIT = 600
+_in_use: set[tuple[threading.Thread, Path]] = set()
+"""Each open writer's thread and file. A second with the same two would wait for a lock that its own sync holds."""
 
 
 class Sqlite(Sink):
@@ -32,13 +35,21 @@ def _quoted(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""'))
 
 
+def _folded(name: str) -> bytes:
+    """As SQLite compares names: it ignores the case of ASCII letters only."""
+    return name.encode().lower()
+
+
 class _Table:
     def __init__(self, asset: type[Asset]) -> None:
         self.name = asset.__name__
         self.sql = _quoted(self.name)
         self.columns = columns_of(asset)
         self.types = {column.name: _TYPES.get(column.scalar or str) for column in self.columns}
-        self.listed = ", ".join(map(_quoted, self.types))
+        names = [*self.types, "_namespace"]
+        self.listed = ", ".join(map(_quoted, names))
+        if len(set(map(_folded, names))) < len(names):
+            raise Fail(f"two columns of {self.name} have the same name to SQLite, which ignores case: {self.listed}")
 
 
 class _Writer(SinkWriter):
@@ -49,6 +60,9 @@ class _Writer(SinkWriter):
         self._namespace = namespace
         self._tables = {asset: _Table(asset) for asset in assets}
         self._is_attached = False
+        self._use = (threading.current_thread(), path.resolve())
+        if self._use in _in_use:
+            raise Fail(f"two of this sync's sinks write to {path}: remove one")
         self._db = sqlite3.connect("", timeout=_LONGEST_LOCK_WAIT, isolation_level=None)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,13 +74,14 @@ class _Writer(SinkWriter):
         except BaseException:
             self._db.close()
             raise
+        _in_use.add(self._use)
 
     def write(self, asset: type[Asset], batch: Sequence[Any]) -> None:
         table = self._tables[asset]
         columns = [column.plain(batch, (bytes,)) if column.scalar else column.json(batch) for column in table.columns]
-        marks = ", ".join("?" * len(columns))
+        rows = zip(*columns, [self._namespace] * len(batch), strict=True)
         try:
-            self._db.executemany(f"INSERT INTO main.{table.sql} VALUES ({marks})", zip(*columns, strict=True))
+            self._db.executemany(f"INSERT INTO main.{table.sql} VALUES ({'?, ' * len(columns)}?)", rows)
         except OverflowError:
             names = [c.attribute for c, values in zip(table.columns, columns, strict=True) if _overflows(values)]
             raise Fail(f"{table.name}.{names[0]} holds a number beyond SQLite's 64 bits: declare it str") from None
@@ -78,16 +93,17 @@ class _Writer(SinkWriter):
         db.execute("BEGIN IMMEDIATE")
         for table in self._tables.values():
             self._make_room(table)
-            db.execute(
-                f"INSERT INTO out.{table.sql} ({table.listed}, _namespace) SELECT *, ? FROM main.{table.sql}",
-                [self._namespace],
-            )
+            db.execute(f"INSERT INTO out.{table.sql} ({table.listed}) SELECT * FROM main.{table.sql}")
 
     def commit(self) -> None:
         self._db.execute("COMMIT")
-        self._db.close()
+        self._close()
 
     def abort(self) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        _in_use.discard(self._use)
         self._db.close()
 
     def _attach(self) -> None:
@@ -97,11 +113,12 @@ class _Writer(SinkWriter):
             for table in self._tables.values():
                 self._existing(table)
 
-    def _existing(self, table: _Table) -> dict[str, str]:
-        rows = self._db.execute("SELECT lower(name), type FROM pragma_table_info(?, 'out')", [table.name]).fetchall()
-        if rows and "_namespace" not in dict(rows):
+    def _existing(self, table: _Table) -> dict[bytes, str]:
+        rows = self._db.execute("SELECT name, type FROM pragma_table_info(?, 'out')", [table.name]).fetchall()
+        types = {_folded(name): kind for name, kind in rows}
+        if types and b"_namespace" not in types:
             raise Fail(f"{self._path} has a table {table.name} that is not Hagrid's: rename it, or use another file")
-        return dict(rows)
+        return types
 
     def _make_room(self, table: _Table) -> None:
         db, name = self._db, f"out.{table.sql}"
@@ -112,7 +129,7 @@ class _Writer(SinkWriter):
         db.execute(f"DELETE FROM {name} WHERE _namespace = ?", [self._namespace])
         existing = self._existing(table)
         for column, kind in table.types.items():
-            before = existing.get(column.lower(), existing.get(column))
+            before = existing.get(_folded(column))
             if before not in (None, kind):  # the old type would convert the new values, "007" to 7
                 if db.execute(f"SELECT 1 FROM {name} LIMIT 1").fetchone():
                     raise Fail(
