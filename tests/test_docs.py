@@ -36,6 +36,8 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     module = ModuleType("docs_example")
     monkeypatch.setitem(sys.modules, module.__name__, module)  # annotations are resolved through it
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
+    monkeypatch.setenv("DLT_DATA_DIR", str(tmp_path / "dlt"))
     with FakeApi() as api:
         for block in blocks(page, "python"):
             exec(compile(block.replace(READERS_URL, api.url), str(page), "exec"), vars(module))
