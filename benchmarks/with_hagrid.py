@@ -25,7 +25,7 @@ from hagrid_actors import (
 )
 
 _HITS = 100
-_QUERIES = 50
+_QUERIES = 250
 
 
 class Person(Bean):
