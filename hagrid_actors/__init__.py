@@ -31,6 +31,7 @@ from hagrid_actors.model.errors import (
     Throttled,
     UsageError,
 )
+from hagrid_actors.model.incremental import Incremental, ReuseIfParentUnchanged
 from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
 from hagrid_actors.model.sink import Sink, SinkWriter
 from hagrid_actors.model.steps import ParentStep, RateLimit, Step, fresh_hierarchy
@@ -71,6 +72,7 @@ __all__ = [
     "HttpStep",
     "InJson",
     "Incident",
+    "Incremental",
     "JsonLines",
     "LinkHeader",
     "NextUrl",
@@ -86,6 +88,7 @@ __all__ = [
     "QueryError",
     "RateLimit",
     "Retry",
+    "ReuseIfParentUnchanged",
     "Singer",
     "Sink",
     "SinkWriter",

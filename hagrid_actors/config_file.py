@@ -47,7 +47,7 @@ def load_config(source: ConfigSource) -> Config:
     if isinstance(source, Config):
         return convert(msgspec.to_builtins(source), Config, "the settings", expand=False)
     config = convert(read_yaml(source), Config, os.fspath(source))
-    for section in (config.http, *config.sinks):
+    for section in (config.http, config.infra, *config.sinks):
         for key in ("ca_bundle", "client_cert", "client_key", "path"):
             if path := getattr(section, key, None):
                 setattr(section, key, str(Path(source).absolute().parent / os.path.expanduser(path)))

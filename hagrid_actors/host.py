@@ -9,6 +9,7 @@ from functools import partial
 
 from hagrid_actors.http.adapter import Adapter, Route
 from hagrid_actors.http.transport import Transport
+from hagrid_actors.infra.stores import store_from
 from hagrid_actors.model.config import Config
 from hagrid_actors.model.errors import AlreadyRunning, UsageError
 from hagrid_actors.model.report import SyncStatus
@@ -28,6 +29,7 @@ class SyncHost:
     def __init__(self, config: Config, make_adapter: Callable[[Route], Adapter] | None) -> None:
         self.config = config
         self.totals = Totals()
+        self.store = store_from(config.infra)
         self.threads = Threads()
         self.timer = Timer(self.threads)
         try:
@@ -91,6 +93,7 @@ class SyncHost:
         self.timer.stop()
         self.threads.join(_JOIN_SECONDS)
         self.transport.close()
+        self.store.close()
 
     def _launch_pending(self) -> None:
         while True:

@@ -30,6 +30,10 @@ class SyncOptions(TypedDict, total=False):
     """In the place of those in the settings."""
     keep: bool
     """False sends assets only to the sinks, and holds none for the consumer."""
+    resume: bool
+    """Carry on the namespace's unfinished sync, if there is one."""
+    full: bool
+    """Fetch everything, whatever incremental steps have stored."""
     deadline: float | None
     """Seconds from `start`, any wait for its turn included, after which the sync is stopped and FAILED."""
 

@@ -12,10 +12,13 @@ from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import msgspec
+from msgspec import structs
 
 from hagrid_actors.config_file import convert
 from hagrid_actors.http.session import Session
 from hagrid_actors.http.transport import Transport
+from hagrid_actors.infra.keeper import Infra, Wishes
+from hagrid_actors.infra.stores import Store
 from hagrid_actors.model.activity import SyncSnapshot
 from hagrid_actors.model.config import Config, ProcessorConfig
 from hagrid_actors.model.connector import Connector
@@ -23,6 +26,7 @@ from hagrid_actors.model.errors import UsageError
 from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.ledger import Ledger
 from hagrid_actors.model.report import SyncReport, SyncStatus
+from hagrid_actors.model.secrets import without_credentials
 from hagrid_actors.model.totals import Totals
 from hagrid_actors.options import SyncOptions
 from hagrid_actors.publisher.consumer import Consumer, checked, require_started, wait_for_end
@@ -52,6 +56,7 @@ class Host(Protocol):
     pool: Pool
     transport: Transport
     totals: Totals
+    store: Store
 
     def admit(self, sync: Sync) -> None: ...
     def release(self, sync: Sync) -> None: ...
@@ -212,8 +217,12 @@ class Sync:
                 return True
             self._began = time.monotonic()
             run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._options.get("limit"))
-            stages = Stages(run, self._results, self._options["sinks"] or (), self._session.interrupt, self._conclude)
             setups = self.traverser_config._attach(budgets, weakref.ref(self))
+            sinks = list(self._options["sinks"] or ())
+            if infra := self._infra(run):
+                sinks.append(infra)
+                setups = [structs.replace(setup, plan=infra.wrap(setup.plan)) for setup in setups]
+            stages = Stages(run, self._results, sinks, self._session.interrupt, self._conclude)
             try:
                 tell(DagTraversal.start(run, stages, host.pool, stages.share, setups), Start())
             except RuntimeError as error:
@@ -222,6 +231,19 @@ class Sync:
                 return False
             self._stages = stages
         return True
+
+    def _infra(self, run: Run) -> Infra | None:
+        """A trial, which has a `limit`, leaves the store as it is."""
+        options, store = self._options, self._host.store
+        if run.record_limit or not (store.is_durable or any(plan.incremental for plan in self._plan.steps.values())):
+            return None
+        inputs = {
+            "base_url": self._session.base,
+            **{f"baggage[{key}]": v for key, v in without_credentials(self.baggage).items()},
+        }
+        steps = [step.__name__ for step in self.connector.steps]
+        wishes = Wishes(options.get("resume", False), options.get("full", False), inputs, steps)
+        return Infra(store, run, self.traverser_config._leases, wishes)
 
     def _conclude(self, status: SyncStatus) -> None:
         with self._lock:

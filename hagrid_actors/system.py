@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import Self, Unpack
@@ -52,6 +53,10 @@ class ActorSystem:
         check_options(options)
         if not isinstance(connector, Connector | None):
             raise ConfigError(f"expected a Connector(steps=[...]), not {connector!r}")
+        if options.get("resume") and not self._host.store.is_durable:
+            logging.getLogger("hagrid_actors").warning(
+                "resume starts afresh, as only `infra: {type: sqlite}` keeps a journal"
+            )
         defaults = self.config.connector
         base_url = options.get("base_url") or defaults.base_url
         # The configured credentials are for the configured server, not for whichever one a sync names.

@@ -21,10 +21,11 @@ from hagrid_actors.http.adapter import Adapter, Route
 from hagrid_actors.http.replies import Received
 from hagrid_actors.http.urls import is_absolute, split_origin
 from hagrid_actors.model.beans import Asset
+from hagrid_actors.model.config import MemoryInfraConfig
 from hagrid_actors.model.connector import Connector
 from hagrid_actors.model.context import SyncContext
 from hagrid_actors.model.errors import Fail, Retry, UsageError
-from hagrid_actors.model.fetcher import Fetched, Fetcher
+from hagrid_actors.model.fetcher import Fetched, Fetcher, FetcherWrapper
 from hagrid_actors.model.report import SyncReport
 from hagrid_actors.model.steps import Step
 from hagrid_actors.options import SyncOptions
@@ -112,7 +113,8 @@ def run_canned(
     raise, or a function from a SentRequest to one of these. Raises NoCannedReply for any other request, and then,
     unless `check` is false, as `Sync.wait` does.
     """
-    settings = structs.replace(load_config(config), sinks=[])  # canned rows must not replace real output
+    # Canned rows must not replace real output or state.
+    settings = structs.replace(load_config(config), sinks=[], infra=MemoryInfraConfig())
     base_url = options["base_url"] = options.get("base_url") or settings.connector.base_url or BASE_URL
     server = _CannedServer(base_url, replies)
     with ActorSystem(settings, partial(_CannedAdapter, server)) as system:
@@ -250,24 +252,17 @@ class _NoBackoff(RetryPolicy):
         return 0
 
 
-class _Hasty(Fetcher):
+class _Hasty(FetcherWrapper):
     """Takes the time out of a `Retry(after=)`. One that is over `max_wait` stays, to fail as it really would."""
 
     def __init__(self, make_fetcher: Callable[[Step], Fetcher], max_wait: float, step: Step) -> None:
-        self._fetcher = make_fetcher(step)
+        super().__init__(make_fetcher(step))
         self._max_wait = max_wait
-        self.keeps_thread = self._fetcher.keeps_thread
 
     def fetch_page(self) -> Fetched:
-        fetcher = self._fetcher
         try:
-            return fetcher.fetch_page()
+            return self.call()
         except Retry as retry:
             if retry.after and retry.after <= self._max_wait:
                 retry.after = 0
             raise
-        finally:
-            self.called, self.hook, self.url, self.status = fetcher.called, fetcher.hook, fetcher.url, fetcher.status
-
-    def close(self) -> None:
-        self._fetcher.close()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from connectors.gitea.assets import Author, Comment, Issue, Label, Organisation, Repository, User
-from hagrid_actors import HttpStep, PageNumber, ParentStep, Step, fresh_hierarchy
+from hagrid_actors import HttpStep, Incremental, PageNumber, ParentStep, Step, fresh_hierarchy
 
 REPOSITORY = "/api/v1/repos/{Organisation.username}/{Repository.name}"
 
@@ -51,11 +51,14 @@ class Labels(Paged):
 class Issues(Paged):
     bean, path = Issue, REPOSITORY + "/issues"
     params = Paged.params | {"state": "all", "type": "issues"}
+    incremental = Incremental("updated_at", param="since")
     skip_statuses = (404,)  # issues are turned off, or kept in another tracker
 
 
 @fresh_hierarchy(parent=Issues, concurrency=4)
 class Comments(HttpStep):
+    """Fetched each time, since editing a comment leaves its issue unchanged."""
+
     bean, path, paginator = Comment, REPOSITORY + "/issues/{parent.number}/comments", None
 
     def should_proceed(self) -> bool:

@@ -62,6 +62,8 @@ def run(
         str | None,
         typer.Option(metavar="SINK", help="jsonl:FOLDER, parquet:FOLDER, sqlite:FILE, singer or singer:COMMAND."),
     ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on the unfinished sync, if there is one.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Fetch everything, also in incremental steps.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log retries, skips and failures as they happen.")] = False,
     tracebacks: Annotated[bool, typer.Option("--tracebacks", help="Show where a failing hook raised.")] = False,
 ) -> None:
@@ -75,7 +77,21 @@ def run(
     if verbose:
         logging.basicConfig(format="%(asctime)s %(message)s", handlers=[_AboveProgress()])
         EVENTS.setLevel(logging.INFO)
-    raise typer.Exit(run_config(config, RunOptions(only or [], limit, out, tracebacks)))
+    raise typer.Exit(run_config(config, RunOptions(only or [], limit, out, tracebacks, resume, full)))
+
+
+@app.command()
+def state(
+    config: ConfigPath = Path("hagrid.yml"),
+    namespace: Annotated[
+        str | None, typer.Option(help="Just this one. --clear takes the settings' own by default.")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove one namespace's journals, beans and cursors.")] = False,
+) -> None:
+    """Show what is stored for resuming and for incremental steps, or clear it."""
+    from hagrid_actors.cli.state import show_or_clear
+
+    raise typer.Exit(show_or_clear(config, namespace, clear))
 
 
 class _AboveProgress(logging.StreamHandler):  # type: ignore[type-arg]

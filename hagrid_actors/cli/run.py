@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hagrid_actors.cli.exit_codes import ExitCode
 from hagrid_actors.cli.out import sink_named
@@ -14,6 +14,9 @@ from hagrid_actors.cli.project import load_connector
 from hagrid_actors.cli.summary import print_summary
 from hagrid_actors.cli.terminal import open_console
 from hagrid_actors.cli.trial import Trial
+from hagrid_actors.config_file import load_config
+from hagrid_actors.model.config import MemoryInfraConfig
+from hagrid_actors.model.errors import ConfigError
 from hagrid_actors.sinks.from_config import sink_from
 from hagrid_actors.sinks.singer import Singer
 from hagrid_actors.system import ActorSystem
@@ -24,14 +27,19 @@ class RunOptions(Struct, frozen=True):
     limit: int | None
     out: str | None
     tracebacks: bool
+    resume: bool
+    full: bool
 
 
 def run_config(path: Path, options: RunOptions) -> ExitCode:
     is_trial = bool(options.only or options.limit)
-    with ActorSystem.start(path) as system, ExitStack() as stack:
-        # A trial's part of the data must not replace the whole in the usual sinks.
-        configured = [] if is_trial else system.config.sinks
-        sinks = list(map(sink_from, configured)) if options.out is None else [sink_named(options.out)]
+    config = load_config(path)
+    if is_trial:  # its part of the data must not replace the whole, in the usual sinks or in the store
+        if options.resume:
+            raise ConfigError("--resume can't go with --only or --limit, which leave the journal as it is")
+        config = structs.replace(config, sinks=[], infra=MemoryInfraConfig())
+    with ActorSystem(config) as system, ExitStack() as stack:
+        sinks = list(map(sink_from, config.sinks)) if options.out is None else [sink_named(options.out)]
         if any(isinstance(sink, Singer) and not sink.command for sink in sinks):
             stack.enter_context(redirect_stdout(sys.stderr))  # standard output is the target's, even if a hook prints
         console = open_console(sys.stdout)
@@ -42,6 +50,8 @@ def run_config(path: Path, options: RunOptions) -> ExitCode:
             report = watch(sync, hidden_step=trial.sampler)
             trial.print_records(console, sync)
         else:
-            report = watch(system.start_sync(connector, sinks=sinks, keep=False))
+            report = watch(
+                system.start_sync(connector, sinks=sinks, keep=False, resume=options.resume, full=options.full)
+            )
         print_summary(console, report, options.tracebacks)
     return ExitCode.of(report)

@@ -9,7 +9,18 @@ from hagrid_actors.cli.terminal import literal, new_table
 from hagrid_actors.model.report import StepCounts, SyncReport
 
 _STEP_COUNTS = ("parents", "requests", "records")
-_RARE_STEP_COUNTS = ("retries", "declined", "skipped", "filtered", "merged", "failed", "abandoned", "bad_records")
+_RARE_STEP_COUNTS = (
+    "replayed",
+    "reused",
+    "retries",
+    "declined",
+    "skipped",
+    "filtered",
+    "merged",
+    "failed",
+    "abandoned",
+    "bad_records",
+)
 _RARE_ASSET_COUNTS = ("matched", "partial", "filtered", "merged", "failed")
 
 

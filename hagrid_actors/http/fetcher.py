@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from copy import copy, deepcopy
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from requests import Request, Response
 
+from hagrid_actors.http.bookmarks import address_of, bookmark_of, request_at
 from hagrid_actors.http.caller import Caller
 from hagrid_actors.http.decoding import Body, CutShort
 from hagrid_actors.http.paginators import OnePage, Paginator
@@ -14,7 +16,7 @@ from hagrid_actors.http.plan import HttpPlan
 from hagrid_actors.http.progress import Progress
 from hagrid_actors.http.repeats import Content, PagesSeen
 from hagrid_actors.http.session import Session
-from hagrid_actors.http.throttling import quota_is_spent, wait_asked
+from hagrid_actors.http.throttling import clock_lag, quota_is_spent, wait_asked
 from hagrid_actors.model.beans import Bean, unshared
 from hagrid_actors.model.errors import Fail, Retry, Unavailable
 from hagrid_actors.model.fetcher import Fetched, Fetcher
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PAST_THE_END = (400, 416, 422)
+_GIVEN_TO_A_STEP = {"parent", "sync", "changed_since", "_fetcher"}
 _ONE_PAGE = OnePage()
 _NOT_BEGUN = Progress()
 
@@ -39,7 +42,9 @@ class HttpFetcher(Fetcher):
         self._session = step.sync.get_service(Session)
         self._caller = Caller(self._session)
         self._paginator: Paginator = getattr(step, "paginator", None) or _ONE_PAGE
+        self._first: Request | None = None
         self._request: Request | None = None
+        self._is_at_bookmark = False
         self._bad_records: list[Problem] = []
         self._decoded: int | None = None
         self._seen: PagesSeen | None = None
@@ -73,12 +78,15 @@ class HttpFetcher(Fetcher):
         self.called, self.status, self.pause, self._bad_records, self._decoded = False, None, 0, [], None
         before, may_repeat = self.progress, True
         try:
-            if self._request is None:
-                self.hook = "first_request"
-                self._request = self._paginator.first_request(_checked(self._step.first_request(), "first_request"))
+            request = self._request = self._request or self._first_request()
             self.hook = "request"
-            may_repeat = (self._request.method or "GET").upper() in _SAFE_METHODS or bool(self._step.idempotent)
-            return self._read(self._request, self._caller.call(self._request, may_repeat, self))
+            may_repeat = (request.method or "GET").upper() in _SAFE_METHODS or bool(self._step.idempotent)
+            response = self._caller.call(request, may_repeat, self)
+            fetched = self._read(request, response)
+            fetched.from_json = "parse" not in self.plan.own_hooks
+            if self.plan.is_incremental:
+                fetched.clock_lag, fetched.has_shrunk = clock_lag(response), self.progress.fallen > 0
+            return fetched
         except Retry as retry:
             self.progress = before
             self._caller.start_over()
@@ -88,6 +96,33 @@ class HttpFetcher(Fetcher):
                 advice = "it was not sent again, as it may have taken effect: set `idempotent = True` if that is safe"
                 raise Unavailable(f"{retry}; {advice}") from None
             raise
+
+    def address(self) -> str:
+        return address_of(self._first_request(), self._session)
+
+    def ask_since(self, value: Any) -> None:
+        first, self._first = self._first_request(), None
+        if self.plan.since:
+            self._first = self.plan.since.write(first, value)
+
+    def bookmark(self) -> bytes | None:
+        # A hook that keeps count on its instance can't be put back where it was.
+        has_state = not _GIVEN_TO_A_STEP.issuperset(vars(self._step))
+        if self._request is None or (has_state and self.plan.own_hooks & {"parse", "next_request"}):
+            return None
+        return bookmark_of(self._request, self.progress, self._first_request(), self._session)
+
+    def go_to(self, bookmark: bytes | None) -> None:
+        self._request, self.progress = request_at(bookmark, self._first_request()) if bookmark else (None, _NOT_BEGUN)
+        self._is_at_bookmark, self._seen = bookmark is not None, None
+        self._caller.start_over()
+
+    def _first_request(self) -> Request:
+        if self._first is None:
+            self.hook = "first_request"
+            self._first = self._paginator.first_request(_checked(self._step.first_request(), "first_request"))
+        # A hook may change the request that it is given.
+        return _twin(self._first) if "next_request" in self.plan.own_hooks else self._first
 
     def _records_path(self) -> Keys:
         path = self._step.records
@@ -141,6 +176,9 @@ class HttpFetcher(Fetcher):
 
     def _note_progress(self, response: Response, records: int, page: Content | None) -> None:
         total = self._paginator.total_in(response, required=bool(records) and not self.progress.pages)
+        if self._is_at_bookmark and self._paginator.counts_pages and total not in (None, self.progress.total):
+            raise Fail("the total has changed since the earlier pages, so their rows have moved")
+        self._is_at_bookmark = False
         is_steady = total is not None and total == self.progress.total
         if self._seen and page and is_steady and self.progress.pages == 1 and self._paginator.counts_pages:
             self._seen.refuse_overlap(page)
@@ -165,6 +203,13 @@ class HttpFetcher(Fetcher):
 
     def _identity(self, request: Request) -> int:
         return hash((self._session.locate(request)[1], repr(request.json), repr(request.data)))
+
+
+def _twin(request: Request) -> Request:
+    twin = copy(request)
+    twin.params, twin.headers, twin.data = copy(request.params), copy(request.headers), copy(request.data)
+    twin.json = deepcopy(request.json)
+    return twin
 
 
 def _checked(request: object, source: str) -> Request:

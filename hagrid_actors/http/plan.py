@@ -11,18 +11,20 @@ from typing import TYPE_CHECKING, Any
 from requests import Request
 
 from hagrid_actors.http.decoding import RecordDecoder
+from hagrid_actors.http.locations import as_target
 from hagrid_actors.http.paginators import Paginator
 from hagrid_actors.http.templates import Template
 from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.errors import ConnectorError
 from hagrid_actors.model.hooks import overrides
+from hagrid_actors.model.incremental import Incremental
 from hagrid_actors.model.paths import split
 from hagrid_actors.model.steps import Ancestry
 
 if TYPE_CHECKING:
     from hagrid_actors.http.step import HttpStep
 
-_ATTRIBUTES = ("params", "headers", "records", "paginator", "skip_statuses", "idempotent", "method")
+_ATTRIBUTES = ("params", "headers", "records", "paginator", "skip_statuses", "idempotent", "method", "incremental")
 
 
 class HttpPlan:
@@ -37,6 +39,8 @@ class HttpPlan:
         self._path = self._renderer("path")
         self._params = self._renderer("params")
         self._headers = self._renderer("headers")
+        self.is_incremental = isinstance(step.incremental, Incremental)
+        self.since = as_target(step.incremental.param) if self.is_incremental and step.incremental.param else None
 
     def request_for(self, step: HttpStep) -> Request:
         body = step.json

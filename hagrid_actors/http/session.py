@@ -58,7 +58,7 @@ class Session:
 
     def __init__(self, transport: Transport, secrets: Secrets, base_url: str | None, auth: Auth | None) -> None:
         self.origin: str | None = None
-        self._base = ""
+        self.base = ""
         if base_url is not None:
             try:
                 self.origin, path = split_origin(str(base_url).strip())
@@ -66,17 +66,17 @@ class Session:
                 raise ConfigError(secrets.scrub(f"base_url: {error}")) from None
             if "?" in path:
                 raise ConfigError("base_url must have no query: put that in the steps' params, or in auth")
-            self._base = self.origin + path.rstrip("/")
+            self.base = self.origin + path.rstrip("/")
             if auth is None and any(user := get_auth_from_url(str(base_url))):
                 auth = user
         self.auth = _as_callable(auth)
         if self.auth and not self.origin:
             raise ConfigError("auth needs a base_url, since credentials go only to its origin")
         self._transport = transport
-        self._secrets = secrets
-        self._secrets.add(getattr(self.auth, "password", None))
+        self.secrets = secrets
+        self.secrets.add(getattr(self.auth, "password", None))
         for secret in self.auth.secret_values() if isinstance(self.auth, Credentials) else ():
-            self._secrets.add(secret)
+            self.secrets.add(secret)
         self._watchdog = Watchdog(transport.timer, transport.config.timeout)
         self._cookies = RequestsCookieJar()
         self._has_cookies = False
@@ -89,9 +89,9 @@ class Session:
         """The request's origin, and its whole URL, without credentials."""
         url = str(request.url or "")
         if not is_absolute(url):
-            if not self._base:
+            if not self.base:
                 raise Fail(f"the path {url!r} needs a base_url: pass one to the sync, or set connector.base_url")
-            url = self._base + url if url[:1] in "/?" else f"{self._base}/{url}"
+            url = self.base + url if url[:1] in "/?" else f"{self.base}/{url}"
         origin, target = split_origin(url)
         return origin, origin + with_params(target, request.params)
 
@@ -116,13 +116,13 @@ class Session:
             prepared.prepare_hooks(request.hooks)
         if auth := self._auth_for(request, origin):
             if isinstance(auth, Credentials):
-                auth.get_ready(self._send_for_auth, self._secrets)
+                auth.get_ready(self._send_for_auth, self.secrets)
             prepared = auth(prepared)
         if auth or request.headers or self._has_cookies or request.cookies:
             self._learn_secrets(prepared, request, url)
         if isinstance(request.params, dict):
             for name in filter(SECRET_NAME.search, map(str, request.params)):
-                self._secrets.add(request.params[name], name)
+                self.secrets.add(request.params[name], name)
         return prepared
 
     def may_renew(self, request: Request, prepared: PreparedRequest, origin: str, renew: bool) -> bool:
@@ -202,11 +202,12 @@ class Session:
         plain = {name.lower() for name in (*_DEFAULT_HEADERS, *request.headers, "Content-Type", "Content-Length")}
         for name, value in pairs:
             if isinstance(value, str) and (name not in plain or SECRET_NAME.search(name)):
-                self._secrets.add(value.rpartition(" ")[2], name)
-                self._secrets.add(value, name)
+                label = name if name in plain else f"credential {name}"
+                self.secrets.add(value.rpartition(" ")[2], label)
+                self.secrets.add(value, label)
                 for cookie in value.split(";") if name == "cookie" else ():
                     if len(content := cookie.partition("=")[2]) >= _SHORTEST_COOKIE:
-                        self._secrets.add(content, name)
+                        self.secrets.add(content, name)
         self._known.update(pairs)
 
     def _network_failure(self, error: BaseException, call: Call, origin: str) -> Exception:

@@ -66,6 +66,12 @@ def _moment(text: str) -> float | None:
     return None
 
 
+def clock_lag(response: Response) -> float | None:
+    """The most seconds by which the server's clock may be behind ours."""
+    stated = _moment(response.headers.get("Date", ""))
+    return None if stated is None else time.time() - stated
+
+
 def _server_time(response: Response) -> float:
     """Our own clock, unless the Date header, which is only good to a second or two, shows that they disagree."""
     now, stated = time.time(), _moment(response.headers.get("Date", ""))

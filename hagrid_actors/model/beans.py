@@ -27,18 +27,20 @@ FreshIndex: TypeAlias = Annotated[T, INDEXED]
 class Lineage:
     """Where the records of one parent came from."""
 
-    __slots__ = ("depth", "parent", "sync")
+    __slots__ = ("depth", "identity", "parent", "sync")
 
     def __init__(self, parent: Bean | None, sync: weakref.ref[SyncContext]) -> None:
         self.parent = parent
         self.depth: int = 0 if parent is None else parent._lineage.depth + 1
+        self.identity: bytes | None = None
+        """The parent's, once the journal has needed it."""
         # Weak, because the collector doesn't see most beans and could never free a cycle through them.
         self.sync = sync
 
 
 class _HasLineage:
-    # A slot, not a field: it is neither encoded nor settable by input.
-    __slots__ = ("_lineage",)
+    # Slots, not fields: they are neither encoded nor settable by input.
+    __slots__ = ("_identifier", "_lineage")
     _lineage: Lineage
 
 
@@ -52,7 +54,9 @@ class _BeanMeta(StructMeta):
         return kind
 
 
-_RESERVED = frozenset({"transform", "map", "filter", "unique_identifier", "get_parent", "get_sync", "_lineage"})
+_RESERVED = frozenset(
+    {"transform", "map", "filter", "unique_identifier", "get_parent", "get_sync", "_lineage", "_identifier"}
+)
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
@@ -107,6 +111,12 @@ def parent_of(bean: Bean) -> Bean | None:
 
 # Unlike setattr, the slot's own setter doesn't hand the bean to the cyclic collector.
 set_lineage = vars(_HasLineage)["_lineage"].__set__
+set_identifier = vars(_HasLineage)["_identifier"].__set__
+
+
+def identifier_of(bean: Bean) -> Hashable:
+    """What its `unique_identifier` gave."""
+    return getattr(bean, "_identifier", None)
 
 
 def adopt(beans: Iterable[Bean], lineage: Lineage) -> None:

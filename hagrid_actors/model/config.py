@@ -123,10 +123,26 @@ class SingerConfig(SinkSection, tag="singer"):
 SinkConfig = JsonLinesConfig | ParquetConfig | SqliteSinkConfig | SingerConfig
 
 
+class InfraSection(Section, tag_field="type"):
+    pass
+
+
+class MemoryInfraConfig(InfraSection, tag="memory"):
+    pass
+
+
+class SqliteInfraConfig(InfraSection, tag="sqlite"):
+    path: str = ".hagrid"
+
+
+InfraConfig = MemoryInfraConfig | SqliteInfraConfig
+
+
 class Config(Section):
     connector: ConnectorConfig = field(default_factory=ConnectorConfig)
     system: SystemConfig = field(default_factory=SystemConfig)
     traverser: TraverserConfig = field(default_factory=TraverserConfig)
     processor: ProcessorConfig = field(default_factory=ProcessorConfig)
     http: HttpConfig = field(default_factory=HttpConfig)
+    infra: InfraConfig = field(default_factory=MemoryInfraConfig)
     sinks: list[SinkConfig] = []

@@ -13,6 +13,7 @@ from hagrid_actors.model.errors import ConnectorError
 from hagrid_actors.model.fetcher import Fetcher
 from hagrid_actors.model.guard import require_plain
 from hagrid_actors.model.hooks import Hooks
+from hagrid_actors.model.incremental import Incremental, Reuse
 from hagrid_actors.model.steps import Ancestry, Hierarchy, ParentStep, Step, is_step_type
 
 Feeds = dict[type[Step], tuple[type[Bean], ...]]
@@ -27,6 +28,9 @@ class StepPlan(Struct, frozen=True):
     ancestry: Ancestry
     hooks: Hooks
     make_fetcher: Callable[[Any], Fetcher]
+    incremental: Reuse | None
+    may_need_no_call: bool
+    """Whether a parent may be dealt with without a permit."""
 
     @property
     def name(self) -> str:
@@ -50,8 +54,14 @@ def plan_steps(steps: Iterable[type[Step]]) -> tuple[dict[type[Step], StepPlan],
         parents = {kind for kinds in live.values() for kind in kinds}
         ancestors = parents.union(*(plans[above].ancestry.ancestors for above in live if above in plans))
         ancestry = Ancestry(frozenset([*parents, None] if ParentStep in live else parents), frozenset(ancestors))
-        fetcher = step._compile(beans[step], ancestry)
-        plans[step] = StepPlan(step, step._hierarchy, beans[step], live, ancestry, Hooks(beans[step]), fetcher)
+        reuse = step.incremental
+        if not isinstance(reuse, Reuse | None):
+            raise ConnectorError(f'{step.__name__}.incremental must be like Incremental("updated_at", param="since")')
+        if reuse:
+            reuse.check(step.__name__, beans[step], has_parent=ParentStep not in live)
+        hooks, fetcher = Hooks(beans[step], isinstance(reuse, Incremental)), step._compile(beans[step], ancestry)
+        may_decline = step.should_proceed is not Step.should_proceed
+        plans[step] = StepPlan(step, step._hierarchy, beans[step], live, ancestry, hooks, fetcher, reuse, may_decline)
     return plans, {kind for kinds in beans.values() for kind in kinds}
 
 

@@ -72,6 +72,10 @@ class Fail(Signal):
     """Give up on this parent. The other parents go on, and the sync ends FAILED."""
 
 
+class StoreError(Signal):
+    """The journal or the incremental state can't be used. That fails the whole sync, at once."""
+
+
 class Unavailable(Fail):
     """A failure that other parents would probably meet too: the source is down, or refuses us."""
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -18,6 +20,13 @@ class Fetched(Struct):
     bad_records: list[Problem] = []
     failure: Problem | None = None
     """The page is good, but the parent can't be completed."""
+    from_json: bool = False
+    """The beans are just as they were decoded."""
+    source: Literal["call", "replayed", "reused"] = "call"
+    clock_lag: float | None = None
+    """For an incremental step: the most seconds by which the source's clock may be behind ours."""
+    has_shrunk: bool = False
+    """The source's total has fallen, so rows may have moved on to a page behind us."""
 
 
 class FollowUp(Signal):
@@ -41,5 +50,60 @@ class Fetcher(ABC):
     def fetch_page(self) -> Fetched:
         """Make at most one call. After Retry or FollowUp, the next one asks for the same page."""
 
+    def running_hook(self) -> str:
+        return self.hook
+
+    def is_free(self) -> bool:
+        """Whether the next page takes no call, and so no permit. It is asked before each page."""
+        return False
+
+    def confirm(self, origins: list[Hashable]) -> None:  # noqa: B027
+        """The latest page has been through its hooks without a fault."""
+
+    @abstractmethod
+    def address(self) -> str:
+        """What the first call asks for, beyond what the parent tells. It holds no credential."""
+
+    @abstractmethod
+    def ask_since(self, value: Any) -> None:
+        """Before the first call: ask only for what has changed."""
+
+    def bookmark(self) -> bytes | None:
+        """Where the next page is, as JSON; None if another process could not go on from there."""
+        return None
+
+    def go_to(self, bookmark: bytes | None) -> None:  # noqa: B027
+        """Go on from a bookmark; or, with None, from the start."""
+
     def close(self) -> None:  # noqa: B027
         """Let go of what is held between pages."""
+
+
+class FetcherWrapper(Fetcher):
+    """Stands in front of another."""
+
+    def __init__(self, inner: Fetcher) -> None:
+        self.inner = inner
+        self.keeps_thread = inner.keeps_thread
+
+    def call(self) -> Fetched:
+        inner = self.inner
+        try:
+            return inner.fetch_page()
+        finally:
+            self.called, self.pause, self.url, self.status = inner.called, inner.pause, inner.url, inner.status
+
+    def note_no_call(self) -> None:
+        self.called, self.pause, self.url, self.status = False, 0, None, None
+
+    def running_hook(self) -> str:
+        return self.hook or self.inner.running_hook()
+
+    def address(self) -> str:
+        return self.inner.address()
+
+    def ask_since(self, value: Any) -> None:
+        self.inner.ask_since(value)
+
+    def close(self) -> None:
+        self.inner.close()

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec import Struct
 
-from hagrid_actors.model.beans import Bean, describe, set_lineage, unshared
+from hagrid_actors.model.beans import Bean, describe, set_identifier, set_lineage, unshared
 from hagrid_actors.model.errors import Fail
 from hagrid_actors.model.guard import Problem, explain, require_plain
 
@@ -20,6 +20,8 @@ class Refined(Struct):
     """One for each record, or none at all if no type in play has a `unique_identifier`."""
     filtered: int = 0
     problems: list[Problem] = []
+    origins: list[Hashable] = []
+    """For an incremental step: the identifier of each record that came in, before `map` and `filter`."""
 
 
 def overrides(kind: type[Bean], hook: str) -> bool:
@@ -29,11 +31,12 @@ def overrides(kind: type[Bean], hook: str) -> bool:
 class Hooks:
     """The hooks of the types that one step or asset makes, looked up once."""
 
-    def __init__(self, kinds: Sequence[type[Bean]]) -> None:
+    def __init__(self, kinds: Sequence[type[Bean]], notes_origins: bool = False) -> None:
         for kind in kinds:
             for hook in ("transform", "map", "filter", "unique_identifier"):
                 require_plain(getattr(kind, hook), f"{kind.__name__}.{hook}", may_yield=hook == "map")
         self._kinds = frozenset(kinds)
+        self._notes_origins = notes_origins
         self._mapped = {kind for kind in kinds if overrides(kind, "map")}
         self.identified = any(overrides(kind, "unique_identifier") for kind in kinds)
         self.idle = not (
@@ -48,14 +51,17 @@ class Hooks:
             return Refined(records)
         refined = Refined()
         for record in records:
-            self._refine(record, refined, is_new=True)
+            self._refine(record, refined, is_new=True, is_origin=self._notes_origins)
         return refined
 
-    def _refine(self, record: Bean, refined: Refined, is_new: bool) -> None:
+    def _refine(self, record: Bean, refined: Refined, is_new: bool, is_origin: bool = False) -> None:
         hook = "transform"
         try:
             if is_new:
                 record.transform()
+                if is_origin:
+                    hook = "unique_identifier"
+                    refined.origins.append(record.unique_identifier())
                 if type(record) in self._mapped:
                     hook = "map"
                     pieces = self._pieces(record)
@@ -73,8 +79,9 @@ class Hooks:
                 return
             if self.identified:
                 hook = "unique_identifier"
-                identifier = record.unique_identifier()
+                identifier = refined.origins[-1] if is_origin else record.unique_identifier()
                 hash(identifier)
+                set_identifier(record, identifier)
                 refined.identifiers.append(identifier)
             refined.records.append(record)
         except BaseException as error:

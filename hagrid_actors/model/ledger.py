@@ -40,6 +40,7 @@ class Ledger:
         self.analytics = Analytics(namespace, self._callback_failed, partial(totals.meter, connector))
         self.lock = threading.Lock()
         self.cut_short = False
+        self.resumed = False
         self._failures = _Incidents()
         self._skips = _Incidents()
         self._unlogged: list[Incident] = []
@@ -124,4 +125,5 @@ class Ledger:
                 skips=self._skips.listed.copy(),
                 skip_count=self._skips.counts.total(),
                 cut_short=self.cut_short,
+                resumed=self.resumed,
             )

@@ -55,6 +55,10 @@ class StepCounts(Struct, kw_only=True):
     """Calls made, retries and redirects included."""
     retries: int = 0
     pages: int = 0
+    replayed: int = 0
+    """Those of the pages that came from the journal."""
+    reused: int = 0
+    """Those of the records that came from the last sync."""
     records: int = 0
     """Beans passed on, after `map`, `filter` and `unique_identifier`."""
     filtered: int = 0
@@ -97,6 +101,8 @@ class SyncReport(Struct, frozen=True, kw_only=True):
     skip_count: int
     cut_short: bool = False
     """Whether the sync's `limit` left anything out."""
+    resumed: bool = False
+    """Whether it carried on an unfinished sync."""
 
     @property
     def warnings(self) -> list[str]:

@@ -5,11 +5,18 @@ from __future__ import annotations
 import json
 import re
 import threading
+from collections.abc import Mapping
 from itertools import takewhile
 from operator import eq
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 SECRET_NAME = re.compile(r"key|token|secret|passw|auth|signature|credential|cookie|session|^sig$", re.IGNORECASE)
+CREDENTIAL_NAME = re.compile(
+    r"(?i)^auth$|authorization|api[-_]?key|^(x-)?(key|token)$|secret|passw|^pwd$|cookie|signature|credential"
+    r"|(access|auth|api|private|refresh|bearer|security)[-_]?token"
+)
+"""Narrower than SECRET_NAME, for where a page token or a project's key must not be taken for one."""
 _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,17 +31,33 @@ class Secrets:
     def __init__(self) -> None:
         self._values: dict[str, dict[str, None]] = {}
         self._lock = threading.Lock()
+        self._credentials: set[bytes] | None = None
 
-    def add(self, value: object, name: str = "") -> None:
+    def add(self, value: object, name: str = "credential") -> None:
         """The latest values of each name are kept, so a stream of signatures or page tokens can't push out a key."""
         if not isinstance(value, str) or len(value) < _SHORTEST:
             return
         with self._lock:
             values = self._values.setdefault(name, {})
-            values.pop(value, None)
+            if values.pop(value, True) and CREDENTIAL_NAME.search(name):
+                self._credentials = None
             values[value] = None
             if len(values) > _MOST_KEPT:
                 del values[next(iter(values))]
+
+    def is_credential(self, text: str) -> bool:
+        return text.encode(errors="replace") in self._credential_forms()
+
+    def shown_in(self, data: bytes, shortest: int = _SHORTEST) -> bool:
+        """Whether any credential is."""
+        return any(len(form) >= shortest and form in data for form in self._credential_forms())
+
+    def _credential_forms(self) -> set[bytes]:
+        if (forms := self._credentials) is None:
+            with self._lock:
+                values = [v for name, named in self._values.items() if CREDENTIAL_NAME.search(name) for v in named]
+                forms = self._credentials = {form.encode(errors="replace") for v in values for form in _forms(v)}
+        return forms
 
     def scrub(self, text: str) -> str:
         with self._lock:
@@ -48,6 +71,13 @@ class Secrets:
         text = _QUERY_PAIR.sub(lambda pair: f"{pair[1]}=***" if SECRET_NAME.search(pair[1]) else pair[0], text)
         text = _USER_INFO.sub("***@", text)
         return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def without_credentials(value: Any) -> Any:
+    """A copy of nested data, less the members that are named as credentials."""
+    if isinstance(value, Mapping):
+        return {key: without_credentials(each) for key, each in value.items() if not CREDENTIAL_NAME.search(str(key))}
+    return [without_credentials(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _after_common_start(text: str, other: str) -> str:

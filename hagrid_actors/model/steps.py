@@ -58,6 +58,10 @@ class Step:
     parent: Any
     """The bean that this instance fetches for; None under ParentStep."""
     sync: SyncContext
+    incremental: Any = None
+    """An Incremental, or a ReuseIfParentUnchanged."""
+    changed_since: Any = None
+    """For an Incremental: the value to ask from. None where everything is wanted."""
 
     _hierarchy: ClassVar[Hierarchy]
 
@@ -90,6 +94,7 @@ class ParentStep(Step):
 class _GeneratorFetcher(Fetcher):
     keeps_thread = True
     hook = "fetch"
+    _since = ""
 
     def __init__(self, step: Step) -> None:
         self._step = step
@@ -116,6 +121,12 @@ class _GeneratorFetcher(Fetcher):
             raise Fail(f"fetch() must yield lists of beans, but gave a {type(beans).__name__}")
         self._delivered = True
         return Fetched(unshared(beans), last=False)
+
+    def ask_since(self, value: Any) -> None:
+        self._since = repr(value)
+
+    def address(self) -> str:
+        return self._since
 
     def close(self) -> None:
         if close := getattr(self._lists, "close", None):

@@ -23,7 +23,7 @@ class Outlets:
 
     def open(self) -> None:
         run = self._run
-        for sink in self._sinks:
+        for sink in reversed(self._sinks):  # the last to commit is the first to open
             name = type(sink).__name__
             if not run.halted:
                 self._guarded(name, "open", partial(self._open, name, sink))
@@ -55,7 +55,7 @@ class Outlets:
         writer = sink.open(self._run.ledger.namespace, tuple(self._run.plan.published))
         if not isinstance(writer, SinkWriter):
             raise Fail(f"it must return a SinkWriter, not {type(writer).__name__}")
-        self._writers.append((name, writer))
+        self._writers.insert(0, (name, writer))
         for hook in ("write", "prepare", "commit", "abort"):
             require_plain(getattr(writer, hook), f"{type(writer).__name__}.{hook}")
 

@@ -9,7 +9,7 @@ from hagrid_actors.model.sink import Sink
 from hagrid_actors.publisher.outlets import Outlets
 from hagrid_actors.publisher.results import Results
 from hagrid_actors.runtime.actor import tell, unexpected
-from hagrid_actors.runtime.messages import Done, Emitted, Finished, Settle, Settled, Start
+from hagrid_actors.runtime.messages import Done, Emitted, Finished, Opened, Settle, Settled, Start
 from hagrid_actors.runtime.run import Run, SyncActor
 
 
@@ -41,6 +41,7 @@ class Publisher(SyncActor):
                 self._finish_if_done()
         elif isinstance(message, Start):
             self._outlets.open()
+            tell(self.run.supervisor, Opened())
             self._finish_if_done()
         else:
             raise unexpected(message)

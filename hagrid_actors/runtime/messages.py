@@ -58,6 +58,10 @@ class Finished(Struct):
     """To the DagTraversal: one actor has done all its work."""
 
 
+class Opened(Struct):
+    """To the DagTraversal: the sinks and the store are open, so fetching may begin."""
+
+
 class Settle(Struct):
     """To the Publisher: nothing more will come, so commit the sinks or abort them. It answers with Settled."""
 

@@ -9,15 +9,18 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from typing import Protocol
+from uuid import uuid4
 
 from ratelimit import RateLimitException, limits
 
 from hagrid_actors.model.steps import RateLimit
+from hagrid_actors.model.usage import Usage
 
 _GATES_IN_A_WINDOW = 1000
+_RETURNS_IN_A_WINDOW = 50
 
 
 class _Gate:
@@ -31,6 +34,10 @@ class _Gate:
         self._limiter = limits(calls=1, period=seconds)
         self._pass = self._limiter(lambda: None)
         self._pass()
+
+    @property
+    def opens_at(self) -> float:
+        return float(self._limiter.last_reset + self._limiter.period)
 
     def remaining(self) -> float:
         """Seconds until it opens. It says 0 only once."""
@@ -100,6 +107,28 @@ class Budget:
         if self._stated:
             self.set_limit(*self._stated.popitem())
 
+    def usage(self, owner: str, leased: int, settled_by: float) -> Usage:
+        """Permits are grouped, each with the latest of its group, to keep this short."""
+        offset, seconds = time.time() - time.monotonic(), self.limit.seconds if self.limit else 0
+        returns: Counter[float] = Counter()
+        for gate in self._gates if seconds else ():
+            step = seconds / _RETURNS_IN_A_WINDOW
+            returns[math.ceil((gate.opens_at + offset) / step) * step] += gate.permits
+        unsettled = self.in_flight + leased if seconds else 0
+        return Usage(owner, list(returns.items()), unsettled, settled_by, self.paused_until + offset)
+
+    def take_up(self, usage: Usage) -> None:
+        """Count the calls that another process has made."""
+        now, wall = time.monotonic(), time.time()
+        self.paused_until = max(self.paused_until, usage.paused_until - wall + now)
+        if self.limit:
+            seconds = self.limit.seconds
+            for at, permits in [*usage.returns, (min(wall, usage.settled_by) + seconds, usage.unsettled)]:
+                if permits and (left := min(at - wall, seconds)) > 0:
+                    self._gates.append(_Gate(left, permits, now))
+                    self._cooling += permits
+                    self.quiet_at = max(self.quiet_at, now + left)
+
     def wake_all(self) -> None:
         for wake in self.waiting:
             wake()
@@ -117,6 +146,7 @@ class Budgets:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.identity = uuid4().hex
         self._budgets: dict[Hashable, Budget] = {}
 
     def state(self, sync: Hashable, key: Hashable, limit: RateLimit | None) -> Budget:
@@ -150,7 +180,7 @@ class Permits:
         self._lock = budgets.lock
         self._own = own
         self._common = common
-        self._both = (own, common)
+        self.budgets = (own, common)
 
     @property
     def paused(self) -> bool:
@@ -160,14 +190,14 @@ class Permits:
         """Steps that state no limit are taken to share the server's one budget."""
         until = time.monotonic() + seconds
         with self._lock:
-            for budget in (self._own,) if self._own.limit and not self._common.limit else self._both:
+            for budget in (self._own,) if self._own.limit and not self._common.limit else self.budgets:
                 budget.paused_until = max(budget.paused_until, until)
 
     def take(self, wake: Callable[[], None]) -> float:
         """0 if taken. Otherwise the seconds to wait; `wake` is called if that may have changed."""
         now = time.monotonic()
         with self._lock:
-            for budget in self._both:
+            for budget in self.budgets:
                 if delay := budget.delay(now):
                     budget.waiting[wake] = None
                     return delay
@@ -182,12 +212,12 @@ class Permits:
             if not holder.has_permit:  # a stuck job's permit is taken back from another thread
                 return
             holder.has_permit = False
-            for budget in self._both:
+            for budget in self.budgets:
                 budget.in_flight -= 1
                 if budget.limit and (not spent or budget.spend(budget.limit, time.monotonic())):
                     budget.wake_all()
 
     def forget(self, wake: Callable[[], None]) -> None:
         with self._lock:
-            for budget in self._both:
+            for budget in self.budgets:
                 budget.waiting.pop(wake, None)

@@ -11,13 +11,14 @@ from msgspec import Struct
 from hagrid_actors.model.beans import Bean, Lineage, adopt
 from hagrid_actors.model.context import SyncContext
 from hagrid_actors.model.dag import StepPlan
-from hagrid_actors.model.errors import Fail, Retry, SkipParent, Throttled, Unavailable
+from hagrid_actors.model.errors import Fail, Retry, SkipParent, StoreError, Throttled, Unavailable
 from hagrid_actors.model.fetcher import Fetcher, FollowUp
 from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.hooks import Refined
 from hagrid_actors.model.steps import Step
 from hagrid_actors.runtime.run import Run
 from hagrid_actors.traverser.budgets import Permits
+from hagrid_actors.traverser.leases import Leases
 from hagrid_actors.traverser.relay import Relay
 from hagrid_actors.traverser.retries import Patience, RetryPolicy
 
@@ -32,6 +33,9 @@ class Outcome(Struct):
     called: bool = False
     seconds: float = 0
     page: Refined | None = None
+    source: str = "call"
+    is_free: bool = False
+    """The job's next page takes no call."""
     failure: Problem | None = None
     skip: Problem | None = None
     retry: Problem | None = None
@@ -51,6 +55,7 @@ class StepScope(Struct):
     plan: StepPlan
     sync: weakref.ref[SyncContext]
     permits: Permits
+    leases: Leases
     retries: RetryPolicy
     run: Run
     relay: Relay
@@ -130,11 +135,21 @@ class Job:
                 step.setup()
                 self._fetcher = self._scope.plan.make_fetcher(step)
             hook = None
-            return not self.has_permit or self._scope.permits.paused or self._fetch(self._fetcher, outcome)
-        except FollowUp:
-            return True
+            if not self._fetcher.is_free():
+                if not self.has_permit or self._scope.permits.paused:
+                    return True
+                self._scope.leases.before_call(self._scope.permits)
+            try:
+                goes_on = self._fetch(self._fetcher, outcome)
+            except FollowUp:
+                goes_on = True
+            outcome.is_free = goes_on and self._fetcher.is_free()
+            return goes_on
+        except StoreError as error:
+            self._scope.run.abort("Infra", explain(error))
+            return False
         except BaseException as error:
-            return self._recover(error, hook or (self._fetcher.hook if self._fetcher else ""), outcome)
+            return self._recover(error, hook or (self._fetcher.running_hook() if self._fetcher else ""), outcome)
 
     def _instantiate(self) -> Step:
         step = self._scope.plan.step()
@@ -163,7 +178,9 @@ class Job:
             adopt(beans, self._lineage)
             outcome.page = plan.hooks.run(beans)
             outcome.page.problems += fetched.bad_records
-        outcome.failure = fetched.failure
+        if not (fetched.failure or (outcome.page and outcome.page.problems)):
+            fetcher.confirm(outcome.page.origins if outcome.page else [])
+        outcome.failure, outcome.source = fetched.failure, fetched.source
         outcome.complete = fetched.last and not fetched.failure
         return not fetched.last
 

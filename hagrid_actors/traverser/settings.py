@@ -15,6 +15,7 @@ from hagrid_actors.model.errors import ConfigError
 from hagrid_actors.model.paths import type_name
 from hagrid_actors.model.steps import RateLimit, Step
 from hagrid_actors.traverser.budgets import Budgets, Permits
+from hagrid_actors.traverser.leases import Leases
 from hagrid_actors.traverser.retries import RetryPolicy
 from hagrid_actors.traverser.walk import NodeSetup
 
@@ -65,6 +66,9 @@ class TraverserSettings:
             # Each sync may bring a new RateLimit object, so the whole sync's budget goes by its server.
             common = budgets.state(self, self._origin, self._sync_limit)
             own = {key: budgets.state(self, key, limit) for key, limit in self._limits.items()}
+        names = {key: " ".join(sorted(s.__name__ for s, its in self._keys.items() if its is key)) for key in own}
+        named = {f"sync {self._origin}": common, **{names[key]: budget for key, budget in own.items()}}
+        self._leases = Leases(budgets, named, self._config.http.timeout)
         return [
             NodeSetup(
                 plan,
@@ -72,6 +76,7 @@ class TraverserSettings:
                 Permits(budgets, own[self._keys[step]], common),
                 RetryPolicy(self._config.http),
                 sync,
+                self._leases,
             )
             for step, plan in self._plan.steps.items()
         ]

@@ -14,7 +14,7 @@ from hagrid_actors.model.report import SyncStatus
 from hagrid_actors.model.steps import ParentStep, Step
 from hagrid_actors.runtime.actor import Dismiss, Ref, tell, unexpected
 from hagrid_actors.runtime.credit import Credit
-from hagrid_actors.runtime.messages import Finished, Halt, Settle, Settled, Start, Wake
+from hagrid_actors.runtime.messages import Finished, Halt, Opened, Settle, Settled, Start, Wake
 from hagrid_actors.runtime.run import Run, SyncActor
 from hagrid_actors.runtime.timer import Alarm
 from hagrid_actors.traverser.node import DagNode
@@ -72,6 +72,8 @@ class DagTraversal(SyncActor):
             return
         if isinstance(message, Start):
             self._start_actors()
+        elif isinstance(message, Opened):
+            tell(self._nodes[-1], Start())
         elif isinstance(message, Finished):
             self._unfinished -= 1
             if not self._unfinished and not self.run.halted:
@@ -123,7 +125,7 @@ class DagTraversal(SyncActor):
         root = DagNode.start(run, children[ParentStep], None, Credit(1), self._pool, self._share)
         self._nodes.append(root)
         self._unfinished = len(self._stages) + len(self._nodes)
-        for actor in (*self._stages, root):
+        for actor in self._stages:
             tell(actor, Start())
 
     def _halt(self) -> None:

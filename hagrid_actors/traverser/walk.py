@@ -18,7 +18,6 @@ from hagrid_actors.model.context import SyncContext
 from hagrid_actors.model.dag import StepPlan
 from hagrid_actors.model.guard import Problem
 from hagrid_actors.model.hooks import Refined
-from hagrid_actors.model.steps import Step
 from hagrid_actors.runtime.actor import Ref, tell, unexpected
 from hagrid_actors.runtime.credit import Credit
 from hagrid_actors.runtime.messages import Finished, Parents, ParentsDone, Wake
@@ -26,6 +25,7 @@ from hagrid_actors.runtime.run import Run
 from hagrid_actors.runtime.timer import Alarm
 from hagrid_actors.traverser.budgets import Permits
 from hagrid_actors.traverser.job import Job, Outcome, StepScope
+from hagrid_actors.traverser.leases import Leases
 from hagrid_actors.traverser.outbox import Child, Outbox
 from hagrid_actors.traverser.relay import LINGER, Relay
 from hagrid_actors.traverser.retries import RetryPolicy
@@ -43,6 +43,7 @@ class NodeSetup(Struct, frozen=True):
     permits: Permits
     retries: RetryPolicy
     sync: weakref.ref[SyncContext]
+    leases: Leases
 
 
 class Walk:
@@ -62,16 +63,18 @@ class Walk:
         self._submit = submit
         self._wake = partial(tell, node, Wake())
         self._relay = Relay(setup.permits, run.timer, self._wake)
-        self._scope = StepScope(plan, setup.sync, setup.permits, setup.retries, run, self._relay)
+        self._scope = StepScope(plan, setup.sync, setup.permits, setup.leases, setup.retries, run, self._relay)
         self._outbox = Outbox(run, plan.beans, children)
         self._queue = queue
         self._credits = [(run.backlog, Waiting.PROCESSING), *((child.queue, Waiting.CHILDREN) for child in children)]
         self._recurses_on = plan.feeds.get(plan.step, ())
-        self._may_decline = plan.step.should_proceed is not Step.should_proceed
+        self._may_need_no_call = plan.may_need_no_call
 
         self._senders = len(set(plan.feeds) - {plan.step})
         self._parents: deque[Bean | None] = deque()
         self._ready: deque[Job] = deque()
+        self._free: deque[Job] = deque()
+        """Jobs whose next page takes no call."""
         self._delayed: list[tuple[float, int, Job]] = []
         self._open = 0
         self._in_flight = 0
@@ -132,20 +135,29 @@ class Walk:
         wake_at = delayed[0][0] if delayed else math.inf
         if self._in_flight < self._concurrency or not self._one_turn_streak:
             self._recall()
+        while self._free and self._in_flight < self._concurrency:
+            if obstacle := self._lack_of_credit():
+                return wake_at, obstacle
+            self._in_flight += 1
+            self._submit(self._free.popleft())
         while self._in_flight < self._concurrency and (self._ready or (self._parents and self._open < self._most_open)):
             if obstacle := self._lack_of_credit():
                 return wake_at, obstacle
             delay = self._permits.take(self._wake)
             if self._ready and not delay:
                 job = self._ready.popleft()
-            elif not delay or (self._may_decline and self._parents and self._open < self._concurrency):
-                [job] = self._open_jobs(1)  # without a permit it only opens: a parent that declines must not wait
+            elif not delay or (self._may_need_no_call and self._parents and self._open < self._concurrency):
+                [job] = self._open_jobs(1)  # without a permit it only opens: a parent that needs no call must not wait
             else:
                 return min(wake_at, now + delay), Waiting.SERVER_PAUSE if self._permits.paused else Waiting.RATE_LIMIT
             job.has_permit = not delay
             self._in_flight += 1
             self._submit(job)
-        if self._one_turn_streak >= self._concurrency and not self._ready and not self._lack_of_credit():
+        if (
+            self._one_turn_streak >= self._concurrency
+            and not (self._ready or self._free)
+            and not self._lack_of_credit()
+        ):
             self._look_ahead()
         return wake_at, None
 
@@ -177,11 +189,11 @@ class Walk:
     def _wind_down(self) -> tuple[float, None]:
         """After a stop: drop the parents that haven't begun, and let those that have close."""
         self._recall()
-        jobs = [*self._ready, *(job for _, _, job in self._delayed)]
+        jobs = [*self._ready, *self._free, *(job for _, _, job in self._delayed)]
         if self._parents:
             self._abandon(len(self._parents))
             self._queue.refund(len(self._parents))
-        for waiting in (self._parents, self._ready, self._delayed):
+        for waiting in (self._parents, self._ready, self._free, self._delayed):
             waiting.clear()
         self._in_flight += len(jobs)
         for job in jobs:
@@ -199,6 +211,8 @@ class Walk:
             kept = self._outbox.add(page if self._run.record_limit is None else self._within_limit(page))
             self._scope.given_up |= counts.records + len(kept) == self._run.record_limit
             counts.pages += 1
+            counts.replayed += outcome.source == "replayed"
+            counts.reused += len(kept) if outcome.source == "reused" else 0
             counts.records += len(kept)
             counts.filtered += page.filtered
             counts.merged += len(page.records) - len(kept)
@@ -229,7 +243,7 @@ class Walk:
             cause = self._run.ledger.secrets.scrub(outcome.retry.cause)
             self._run.ledger.announce("retry", step=self._name, cause=cause, seconds=outcome.delay)
         else:
-            self._ready.append(job)
+            (self._free if outcome.is_free else self._ready).append(job)
 
     def _within_limit(self, page: Refined) -> Refined:
         room = (self._run.record_limit or 0) - self._counts.records

@@ -1,0 +1,96 @@
+"""A request in a form that can be stored, and that holds no credential."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any
+from urllib.parse import parse_qsl, unquote_plus
+
+import msgspec
+from msgspec import Struct
+from requests import Request
+
+from hagrid_actors.http.progress import Progress
+from hagrid_actors.http.session import Session
+from hagrid_actors.model.secrets import CREDENTIAL_NAME, without_credentials
+
+
+class _Bookmark(Struct, omit_defaults=True):
+    """Where a request differs from the parent's first, which the step can make again."""
+
+    method: str
+    url: str
+    progress: Progress
+    params_of_first: list[str] = []
+    params: list[tuple[str, Any]] = []
+    headers: dict[str, Any] = {}
+    json: tuple[Any] | None = None
+
+
+def address_of(request: Request, session: Session) -> str:
+    """What a request asks for, whoever asks."""
+    params, rest = request.params, (request.headers, request.json, request.data)
+    if params and isinstance(params, Mapping) and any(map(CREDENTIAL_NAME.search, map(str, params))):
+        request = copy(request)
+        request.params = without_credentials(params)
+    address = f"{request.method} {session.locate(request)[1]}"
+    return f"{address} {without_credentials(rest)!r}" if any(rest) else address
+
+
+def bookmark_of(request: Request, progress: Progress, first: Request, session: Session) -> bytes | None:
+    """None if it can't be stored."""
+    if any(getattr(request, part) != getattr(first, part) for part in ("data", "files", "auth", "cookies", "hooks")):
+        return None
+    base, _, query = str(request.url).partition("?")
+    # A link may repeat our key. Auth, or the first request, gives it again.
+    kept, dropped = list[str](), list[str]()
+    for pair in filter(None, query.split("&")):
+        name, _, value = pair.partition("=")
+        is_credential = session.secrets.is_credential(unquote_plus(value))
+        (dropped if is_credential else kept).append(unquote_plus(name) if is_credential else pair)
+    original, params = _pairs(first.params), _pairs(request.params)
+    same = [name for name in dict(params) if _values(params, name) == _values(original, name)]
+    bookmark = _Bookmark(
+        request.method or "GET",
+        f"{base}?{'&'.join(kept)}".removesuffix("?"),
+        progress,
+        [*dropped, *same],
+        [(name, value) for name, value in params if name not in same],
+        {
+            name: request.headers.get(name)
+            for name in {*first.headers, *request.headers}
+            if request.headers.get(name) != first.headers.get(name)
+        },
+        None if request.json == first.json else (request.json,),
+    )
+    try:
+        encoded = msgspec.json.encode(bookmark)
+        is_faithful = msgspec.json.decode(encoded, type=_Bookmark) == bookmark
+    except (TypeError, ValueError):
+        return None
+    has_credential = session.secrets.shown_in(encoded) or (
+        bookmark.json and without_credentials(request.json) != request.json
+    )
+    return encoded if is_faithful and not has_credential else None
+
+
+def request_at(encoded: bytes, first: Request) -> tuple[Request, Progress]:
+    bookmark = msgspec.json.decode(encoded, type=_Bookmark)
+    request = copy(first)
+    request.method, request.url = bookmark.method, bookmark.url
+    pairs = [*(pair for pair in _pairs(first.params) if pair[0] in bookmark.params_of_first), *bookmark.params]
+    request.params = dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+    request.headers = {**first.headers, **bookmark.headers}
+    request.json = first.json if bookmark.json is None else bookmark.json[0]
+    return request, bookmark.progress
+
+
+def _pairs(params: Any) -> list[tuple[str, Any]]:
+    if isinstance(params, str):
+        return parse_qsl(params, keep_blank_values=True)
+    return list(params.items() if isinstance(params, Mapping) else params or ())
+
+
+def _values(pairs: list[tuple[str, Any]], name: str) -> list[Any]:
+    return [value for key, value in pairs if key == name]

@@ -1,0 +1,42 @@
+"""One parent's pages in one log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from hagrid_actors.infra.codec import Codec
+from hagrid_actors.infra.page_log import Page, PageLog
+
+NO_BEANS = b"[]"
+
+
+class Shelf(Struct, frozen=True):
+    """One step's place in a log."""
+
+    log: PageLog
+    step: str
+    codec: Codec
+    add: Callable[[PageLog, Page], None]
+
+
+class Chain:
+    """A parent with no `key` can't be told from others, so nothing is stored for it."""
+
+    def __init__(self, shelf: Shelf, key: bytes | None) -> None:
+        self.stored, self.is_complete = shelf.log.chain_of(key) if key else ([], False)
+        """The ids of the pages that an earlier sync has left."""
+        self.previous = 0
+        self.is_open = key is not None
+        self._shelf = shelf
+        self._key = key or b""
+
+    def add(self, note: bytes, beans: bytes | None, records: int, last: bool) -> None:
+        """After a page that can't be stored, none is."""
+        shelf = self._shelf
+        self.is_open &= beans is not None
+        if self.is_open and beans is not None:
+            page = Page(shelf.log.new_id(), shelf.step, self._key, self.previous, last, records, note, beans)
+            self.previous = page.id
+            shelf.add(shelf.log, page)

@@ -1,0 +1,43 @@
+"""One step's beans as bytes, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain, groupby
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from hagrid_actors.infra.fingerprints import shape_of
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.secrets import Secrets
+
+_encode = msgspec.json.Encoder().encode
+_runs = msgspec.json.Decoder(list[tuple[int, Raw]]).decode
+
+
+class Codec:
+    """Beans are stored before their hooks have run, as JSON: a list of [the type's place in `bean`, its records]."""
+
+    def __init__(self, kinds: Sequence[type[Bean]], secrets: Secrets) -> None:
+        self._kinds = kinds
+        self._secrets = secrets
+        self._runs_code = any("__post_init__" in shape_of(kind) for kind in kinds)
+
+    def encode(self, beans: list[Bean], from_json: bool) -> bytes | None:
+        """None for beans that would not come back the same, or that hold a credential."""
+        try:
+            if len(self._kinds) == 1 and from_json:
+                data = _encode([(0, beans)])
+            else:
+                data = _encode([(self._kinds.index(kind), list(run)) for kind, run in groupby(beans, type)])
+            is_faithful = (from_json and not self._runs_code) or self.decode(data) == beans
+        except Exception:
+            return None
+        return data if is_faithful and not self._secrets.shown_in(data, shortest=8) else None
+
+    def decode(self, data: bytes) -> list[Bean]:
+        kinds: Any = self._kinds
+        runs = [msgspec.json.decode(run, type=list[kinds[place]]) for place, run in _runs(data)]
+        return runs[0] if len(runs) == 1 else list(chain.from_iterable(runs))

@@ -1,0 +1,137 @@
+"""How far one parent's changes are known, and what to ask for next time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+from msgspec import Struct, inspect
+
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.columns import bare
+from hagrid_actors.model.dates import MICROSECONDS_EACH
+from hagrid_actors.model.errors import Fail
+from hagrid_actors.model.incremental import Incremental
+from hagrid_actors.model.paths import getter
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DAY = 86400
+
+Number = int | float
+
+
+class Cursor(Struct, frozen=True):
+    """Values are numbers; a time is its seconds since 1970."""
+
+    full_at: float
+    """When the last whole fetch began."""
+    safe: Number | None = None
+    """Every change up to here is stored."""
+    highest: Number | None = None
+    form: str = "number"
+    """Or "moment", "local" for a time with no zone, or "date"."""
+
+
+class Scale:
+    """Turns the values of one step's field into numbers, and back."""
+
+    def __init__(self, incremental: Incremental, bean: type[Bean]) -> None:
+        self._incremental = incremental
+        self._read = getter(incremental.keys)
+        self._epoch_unit = _epoch_unit(inspect.type_info(bean), incremental.keys)
+
+    def numbers(self, beans: list[Bean]) -> tuple[list[Number | None], str | None]:
+        """And their form, unless they are all None."""
+        values = [self._parsed(value) if isinstance(value, str) else value for value in map(self._read, beans)]
+        forms = {_form(value) for value in values if value is not None}
+        if len(forms) > 1:
+            raise Fail(f"{'.'.join(self._incremental.keys)} mixes times with and without a zone, so it is no cursor")
+        return [None if value is None else _number(value) for value in values], next(iter(forms), None)
+
+    def since(self, cursor: Cursor) -> tuple[Any, Any]:
+        """As a value of the field's kind, and as the API takes it."""
+        assert cursor.safe is not None
+        back = cursor.safe - self._incremental.overlap
+        moment = None if cursor.form == "number" else _EPOCH + timedelta(seconds=math.floor(back))
+        value: Any = back
+        if moment:
+            value = {"moment": moment, "local": moment.replace(tzinfo=None), "date": moment.date()}[cursor.form]
+        if self._incremental.format:
+            return value, self._incremental.format(value)
+        if moment and self._epoch_unit:
+            return value, math.floor(back) * 10**6 // self._epoch_unit
+        return value, value.isoformat().replace("+00:00", "Z") if moment else value
+
+    def _parsed(self, text: str) -> date | None:
+        try:
+            return None if not text else date.fromisoformat(text) if len(text) == 10 else datetime.fromisoformat(text)
+        except ValueError:
+            field = ".".join(self._incremental.keys)
+            raise Fail(f"{field} is {text!r:.60}, which is no ISO date: declare it a datetime or a number") from None
+
+
+class Watermark:
+    """Follows one parent's fetch, to find the highest cursor that skips nothing."""
+
+    def __init__(self, before: Cursor | None, began: float) -> None:
+        self.versions: dict[Hashable, Number | None] = {}
+        """The records that have been fetched, by identifier."""
+        self._before = before or Cursor(began)
+        self._began = self._clock = began
+        self._form = before and before.form
+        self._highest = self._proven = self._before.highest
+        self._ceiling = math.inf
+        self._has_shrunk = False
+        self._is_first_page = True
+
+    def note_source(self, clock_lag: float | None, has_shrunk: bool) -> None:
+        self._clock = min(self._clock, self._began - (clock_lag or 0))
+        self._has_shrunk |= has_shrunk
+
+    def note_page(self, identifiers: list[Hashable], numbers: list[Number | None], form: str | None) -> None:
+        if form and (self._form or form) != form:
+            raise Fail("the incremental field's times have gained or lost their zone: run a full sync")
+        self._form = self._form or form
+        for identifier, number in zip(identifiers, numbers, strict=True):
+            # A record that was edited after we read it has moved, and may have pulled another on to a page behind us.
+            if identifier in self.versions and (earlier := self.versions[identifier]) != number:
+                self._ceiling = min(self._ceiling, -math.inf if earlier is None else earlier)
+            self.versions[identifier] = number
+        self._highest = max((number for number in (self._highest, *numbers) if number is not None), default=None)
+        if self._is_first_page:
+            self._proven, self._is_first_page = self._highest, False
+
+    def cursor(self) -> Cursor:
+        """Without a clock, only what was seen before the fetch, or on its first page, is known to predate any edit."""
+        before, safe = self._before, self._proven
+        if self._form == "moment" and self._highest is not None:
+            safe = min(self._highest, self._clock)
+        if self._has_shrunk or safe is None or self._ceiling == -math.inf:
+            safe = before.safe
+        else:
+            safe = min(safe, self._ceiling)
+        return Cursor(before.full_at, safe, self._highest, self._form or "number")
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, datetime):
+        return "local" if value.utcoffset() is None else "moment"
+    return "date" if isinstance(value, date) else "number"
+
+
+def _number(value: Any) -> Number:
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    return (value - _EPOCH.date()).days * _DAY if isinstance(value, date) else value
+
+
+def _epoch_unit(info: Any, keys: tuple[str, ...]) -> int | None:
+    """Microseconds in each unit, for EpochSeconds and EpochMillis."""
+    for key in keys:
+        info = next((field.type for field in getattr(bare(info), "fields", ()) if field.name == key), None)
+    options = getattr(info, "types", (info,))
+    return next(
+        (o.extra[MICROSECONDS_EACH] for o in options if MICROSECONDS_EACH in (getattr(o, "extra", None) or ())), None
+    )

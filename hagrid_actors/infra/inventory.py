@@ -1,0 +1,59 @@
+"""What a SQLite store holds, for `hagrid state`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Struct
+
+from hagrid_actors.infra.keeper import Attempt, Success
+from hagrid_actors.infra.page_log import PageLog
+from hagrid_actors.infra.stores import JOURNAL, STATE, SqliteStore
+from hagrid_actors.model.errors import StoreError
+
+
+class Holding(Struct, frozen=True):
+    """One file."""
+
+    namespace: str
+    connector: str
+    is_journal: bool
+    began: float | None
+    """When the unfinished sync began, or the last that succeeded."""
+    steps: list[tuple[str, int, int]]
+    """Each one's name, finished parents and records."""
+
+
+def folders_in(store: SqliteStore) -> list[Path]:
+    return sorted({file.parent for kind in (STATE, JOURNAL) for file in store.root.glob(f"*/*{kind}")})
+
+
+def holdings_in(store: SqliteStore, folder: Path) -> Iterator[Holding]:
+    with store.holding(folder):
+        for path in sorted(folder.glob(f"*{STATE}")):
+            with closing(PageLog(path)) as state:
+                names = state.fact("names", dict[str, str]) or {}
+                about = (names.get("namespace", folder.name), names.get("connector", path.name))
+                success = state.fact("success", Success)
+                yield Holding(
+                    *about, False, success.began if success else None, state.counts(success.last_page if success else 0)
+                )
+            if (path := path.with_name(path.name.removesuffix(STATE) + JOURNAL)).exists():
+                with closing(PageLog(path)) as journal:
+                    attempt = journal.fact("sync", Attempt)
+                    if attempt and not (success and success.id == attempt.id):
+                        yield Holding(*about, True, attempt.began, journal.counts())
+
+
+def clear(store: SqliteStore, folder: Path) -> int:
+    """Returns the number of files removed. It opens none, so a damaged one goes too."""
+    with store.holding(folder):
+        files = [file for kind in (JOURNAL, STATE) for file in sorted(folder.glob(f"*{kind}*"))]
+        try:
+            for file in files:
+                file.unlink()
+        except OSError as error:
+            raise StoreError(f"can't remove {error.filename}: {error.strerror}") from None
+        return len(files)

@@ -1,0 +1,147 @@
+"""Writes down each page of one parent, and replays those that an unfinished sync has left."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable
+
+import msgspec
+from msgspec import Raw, Struct
+
+from hagrid_actors.infra.chain import NO_BEANS, Chain, Shelf
+from hagrid_actors.infra.fingerprints import digest, identity_of
+from hagrid_actors.model.beans import Bean
+from hagrid_actors.model.errors import Fail, Retry, SkipParent, Throttled
+from hagrid_actors.model.fetcher import Fetched, Fetcher, FetcherWrapper, FollowUp
+from hagrid_actors.model.secrets import Secrets
+
+_REFUSALS_OF_A_TOKEN = 2
+"""Some servers answer an expired token with a 500."""
+
+
+class _Note(Struct, omit_defaults=True, gc=False):
+    bookmark: Raw = Raw()
+    """What comes next."""
+    is_no_page: bool = False
+    skip: tuple[str, str | None, int | None] | None = None
+    """The reason, the URL and the status."""
+    clock_lag: float | None = None
+    has_shrunk: bool = False
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(_Note).decode
+
+
+class Journaled(FetcherWrapper):
+    """For a half-fetched parent it tries the stored token first: once pages are replayed, it can't start over."""
+
+    def __init__(self, inner: Fetcher, parent: Bean | None, shelf: Shelf, secrets: Secrets) -> None:
+        super().__init__(inner)
+        self._parent = parent
+        self._shelf = shelf
+        self._secrets = secrets
+        self._chain: Chain | None = None
+        self._to_replay: deque[int] | tuple[()] = ()
+        self._is_trying_token = False
+        self._refusals = 0
+        self._held: Fetched | None = None
+        self._unconfirmed: tuple[bytes, bytes | None, int, bool] | None = None
+
+    def is_free(self) -> bool:
+        if self._chain is None:
+            self._chain = self._look_up()
+        return not self._is_trying_token and bool(self._to_replay or self._held)
+
+    def fetch_page(self) -> Fetched:
+        chain = self._chain
+        assert chain is not None
+        if self._unconfirmed:  # its hooks failed, so a resume must fetch it again
+            chain.is_open, self._unconfirmed = False, None
+        if self._is_trying_token:
+            self._try_token(chain)
+            raise FollowUp
+        if self._to_replay:
+            return self._replay(self._to_replay.popleft())
+        fetched, self._held = self._held, None
+        self.note_no_call()
+        try:
+            fetched = fetched or self.call()
+        except SkipParent as skip:
+            if not chain.previous:
+                scrub = self._secrets.scrub
+                chain.add(
+                    _encode(_Note(skip=(scrub(str(skip)), self.url and scrub(self.url), self.status))),
+                    NO_BEANS,
+                    0,
+                    True,
+                )
+            raise
+        if fetched.failure:  # the pages don't add up, and any of them may be the cause
+            chain.previous = 0
+            chain.add(_encode(_Note()), NO_BEANS, 0, False)
+        elif chain.is_open:
+            beans = fetched.beans or []
+            bookmark = Raw(b"" if fetched.last else self.inner.bookmark() or b"")
+            note = _Note(is_no_page=fetched.beans is None, clock_lag=fetched.clock_lag, has_shrunk=fetched.has_shrunk)
+            if len(bookmark):
+                note.bookmark = bookmark
+            encoded = self._shelf.codec.encode(beans, fetched.from_json)
+            self._unconfirmed = (_encode(note), encoded, len(beans), fetched.last)
+        return fetched
+
+    def confirm(self, origins: list[Hashable]) -> None:
+        if self._unconfirmed and self._chain:
+            self._chain.add(*self._unconfirmed)
+            self._unconfirmed = None
+
+    def _look_up(self) -> Chain:
+        address, identity = self.address().encode(errors="surrogatepass"), identity_of(self._parent)
+        chain = Chain(self._shelf, None if identity is None else digest(self._shelf.step.encode(), identity, address))
+        if chain.stored and not chain.is_complete:
+            bookmark = _decode(self._shelf.log.read(chain.stored[-1]).note).bookmark
+            if not len(bookmark):
+                return chain
+            self.inner.go_to(bytes(bookmark))
+            self._is_trying_token = True
+        if chain.stored:
+            self._to_replay, chain.previous = deque(chain.stored), chain.stored[-1]
+        return chain
+
+    def _try_token(self, chain: Chain) -> None:
+        try:
+            fetched = self.call()
+            if not (fetched.failure or self._is_first_page_again(fetched, chain)):
+                self._held, self._is_trying_token = fetched, False
+                return
+        except Retry as retry:
+            self._refusals += self.status is not None and retry.after is None and not isinstance(retry, Throttled)
+            if self._refusals < _REFUSALS_OF_A_TOKEN:
+                raise
+        except (Fail, SkipParent):
+            pass
+        self.inner.go_to(None)
+        self._to_replay, self._is_trying_token, chain.previous = (), False, 0
+
+    def _is_first_page_again(self, fetched: Fetched, chain: Chain) -> bool:
+        """A server may take a token that it has forgotten for none."""
+        first = self._shelf.codec.decode(self._shelf.log.read(chain.stored[0]).beans)
+        marks = {repr(getattr(bean, "id", bean)) for bean in first}
+        return any(repr(getattr(bean, "id", bean)) in marks for bean in fetched.beans or ())
+
+    def _replay(self, id: int) -> Fetched:
+        self.note_no_call()
+        page = self._shelf.log.read(id)
+        note = _decode(page.note)
+        if note.skip:
+            reason, self.url, self.status = note.skip
+            raise SkipParent(reason)
+        beans = None if note.is_no_page else self._shelf.codec.decode(page.beans)
+        return Fetched(
+            beans,
+            bool(page.last),
+            from_json=True,
+            clock_lag=note.clock_lag,
+            has_shrunk=note.has_shrunk,
+            source="replayed",
+        )

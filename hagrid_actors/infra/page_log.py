@@ -1,0 +1,186 @@
+"""Pages of beans in SQLite. The journal and the incremental state are each one such log.
+
+Rows are only added. Each names the page before it, so a parent that starts over just begins a new chain.
+"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, count
+from pathlib import Path
+from typing import Any, TypeVar
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+
+from hagrid_actors.model.errors import StoreError
+
+T = TypeVar("T")
+
+FORMAT = 1
+_APPLICATION = int.from_bytes(b"HGRD")
+_ROWS_IN_A_STATEMENT = 100  # each statement hands the GIL to another thread
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE pages (
+        id INTEGER PRIMARY KEY, step TEXT, parent BLOB, previous INTEGER, last INTEGER, records INTEGER,
+        checksum INTEGER, note BLOB, beans BLOB
+    );
+    PRAGMA application_id = {_APPLICATION};
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+
+
+class Page(Struct, gc=False):
+    id: int
+    step: str
+    parent: bytes
+    previous: int
+    """0 for a parent's first."""
+    last: bool
+    records: int
+    note: bytes
+    beans: bytes
+
+    @property
+    def checksum(self) -> int:
+        """SQLite doesn't notice damage within a value."""
+        return crc32(self.beans, crc32(self.note, crc32(self.parent, (self.previous * 2 + self.last) % 2**32)))
+
+
+class PageLog:
+    """Safe from any thread. With no `path` it is in memory. Every method raises StoreError."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        with self._using():
+            if path:
+                os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
+            self._db = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False, timeout=0)
+            try:
+                self._set_up()
+            except BaseException:
+                self._db.close()
+                raise
+        self._readable = 0
+        self.new_id = count(1).__next__
+
+    def begin(self, readable: int | None = None) -> int:
+        """Pages up to `readable`, or all that are there, can be read, and any after them go. Returns the last id."""
+        with self._transaction() as db:
+            if readable is None:
+                [readable] = db.execute("SELECT coalesce(max(id), 0) FROM pages").fetchone()
+            db.execute("DELETE FROM pages WHERE id > ?", [readable])
+            if readable:  # until it is read, an index would only slow the writing
+                db.execute("CREATE INDEX IF NOT EXISTS by_parent ON pages (parent, previous, last)")
+        self._readable = readable
+        self.new_id = count(readable + 1).__next__
+        return readable
+
+    def chain_of(self, parent: bytes) -> tuple[list[int], bool]:
+        """The ids of a parent's pages, and whether they reach its last."""
+        if not self._readable:
+            return [], False
+        with self._using():
+            query = "SELECT last, id, previous FROM pages WHERE parent = ? AND id <= ?"
+            rows = self._db.execute(query, [parent, self._readable]).fetchall()
+            if not rows:
+                return [], False
+            is_complete, head, _ = max(rows)
+            before, ids = {id: previous for _, id, previous in rows}, []
+            while head:
+                ids.append(head)
+                if (head := before.pop(head, None)) is None:
+                    raise sqlite3.DatabaseError("a page is missing")
+            return ids[::-1], bool(is_complete)
+
+    def read(self, id: int) -> Page:
+        with self._using():
+            query = "SELECT checksum, id, step, parent, previous, last, records, note, beans FROM pages WHERE id = ?"
+            row = self._db.execute(query, [id]).fetchone()
+            if not row or tuple(map(type, row[3:])) != (bytes, int, int, int, bytes, bytes):
+                raise sqlite3.DatabaseError("a page is missing")
+            page = Page(*row[1:])
+            if page.checksum != row[0]:
+                raise sqlite3.DatabaseError("a page doesn't match its checksum")
+            return page
+
+    def fact(self, name: str, kind: type[T]) -> T | None:
+        with self._using():
+            row = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+            return msgspec.json.decode(row[0], type=kind) if row else None
+
+    def write(
+        self, pages: Sequence[Page] = (), facts: Mapping[str, Any] = {}, kept: Collection[str] | None = None
+    ) -> None:
+        """All or nothing. With `kept`, the readable pages of every other step are removed."""
+        with self._transaction() as db:
+            for start in range(0, len(pages), _ROWS_IN_A_STATEMENT):
+                rows = [
+                    (p.id, p.step, p.parent, p.previous, int(p.last), p.records, p.checksum, p.note, p.beans)
+                    for p in pages[start : start + _ROWS_IN_A_STATEMENT]
+                ]
+                marks = ",".join(["(?,?,?,?,?,?,?,?,?)"] * len(rows))
+                db.execute(f"INSERT INTO pages VALUES {marks}", list(chain.from_iterable(rows)))
+            for name, value in facts.items():
+                db.execute("REPLACE INTO facts VALUES (?, ?)", [name, msgspec.json.encode(value)])
+            if kept is not None:
+                marks = ",".join("?" * len(kept))
+                db.execute(f"DELETE FROM pages WHERE id <= ? AND step NOT IN ({marks})", [self._readable, *kept])
+
+    def counts(self, up_to: int = 2**62) -> list[tuple[str, int, int]]:
+        """For each step: its name, its finished parents, and its records."""
+        with self._using():
+            query = "SELECT step, sum(last), sum(records) FROM pages WHERE id <= ? GROUP BY step ORDER BY min(id)"
+            return self._db.execute(query, [up_to]).fetchall()
+
+    def close(self) -> None:
+        with self._using():
+            self._db.close()
+
+    def remove(self) -> None:
+        with self._using():
+            self._db.execute("PRAGMA synchronous = OFF")
+            self._db.close()
+            if self.path:
+                self.path.unlink()
+
+    def _set_up(self) -> None:
+        db = self._db
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")  # so that WAL needs no shared memory, which NFS lacks
+        query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        application, version, tables = db.execute(query).fetchone()
+        if version > FORMAT:
+            raise StoreError(f"{self.path} has format {version}, and this Hagrid reads up to {FORMAT}: upgrade it")
+        if tables and (application, version) != (_APPLICATION, FORMAT):
+            raise sqlite3.DatabaseError("it is another program's database")
+        # A commit survives a kill at once, and a power cut from the next checkpoint.
+        for setting in ("page_size = 16384", "synchronous = NORMAL", "journal_mode = WAL", "secure_delete = FAST"):
+            db.execute(f"PRAGMA {setting}")
+        if not tables:
+            db.executescript(_SCHEMA)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._using(), self._db:
+            self._db.execute("BEGIN")
+            yield self._db
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.OperationalError, sqlite3.ProgrammingError, OSError) as error:
+            hint = "; is the disk full?" if "I/O" in str(error) else ""
+            raise StoreError(f"can't use {self.path}: {error}{hint}") from None
+        except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeError) as error:
+            raise StoreError(f"{self.path} is damaged ({error}): restore it, or run `hagrid state --clear`") from None

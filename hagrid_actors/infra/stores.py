@@ -1,0 +1,131 @@
+"""Where a namespace's logs are kept: `infra: {type: memory}` or `{type: sqlite}`."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+from msgspec import Struct
+
+from hagrid_actors.infra.page_log import PageLog
+from hagrid_actors.model.config import InfraConfig, SqliteInfraConfig
+from hagrid_actors.model.errors import StoreError
+from hagrid_actors.model.names import safe_name
+
+STATE, JOURNAL = ".state.db", ".journal.db"
+_HANDOVER_SECONDS = 5
+"""A cancelled sync may still be closing its files when the next one starts."""
+
+
+class Logs(Struct):
+    state: PageLog
+    journal: PageLog | None
+
+
+class Store(ABC):
+    """Safe from any thread."""
+
+    is_durable: bool
+
+    def __init__(self) -> None:
+        self._in_use: set[tuple[str, str]] = set()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def open(self, namespace: str, connector: str) -> Iterator[Logs]:
+        """For the caller alone. Raises StoreError."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: (namespace, connector) not in self._in_use, _HANDOVER_SECONDS):
+                raise StoreError(f"another sync of {namespace!r} has a connector named {connector}: give each a name=")
+            self._in_use.add((namespace, connector))
+        try:
+            with self._open(namespace, connector) as logs:
+                yield logs
+        finally:
+            with self._changed:
+                self._in_use.remove((namespace, connector))
+                self._changed.notify_all()
+
+    @abstractmethod
+    def _open(self, namespace: str, connector: str) -> AbstractContextManager[Logs]: ...
+
+    def close(self) -> None:  # noqa: B027
+        """The system has stopped."""
+
+
+class MemoryStore(Store):
+    """Incremental state for as long as the system runs, and no journal."""
+
+    is_durable = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._states: dict[tuple[str, str], PageLog] = {}
+
+    @contextmanager
+    def _open(self, namespace: str, connector: str) -> Iterator[Logs]:
+        if (namespace, connector) not in self._states:
+            self._states[namespace, connector] = PageLog(None)
+        yield Logs(self._states[namespace, connector], None)
+
+    def close(self) -> None:
+        while self._states:
+            self._states.popitem()[1].close()
+
+
+class SqliteStore(Store):
+    """A folder for each namespace, which one process holds at a time, with two files for each connector."""
+
+    is_durable = True
+
+    def __init__(self, root: str) -> None:
+        super().__init__()
+        self.root = Path(root).expanduser().absolute()
+        self._locks: dict[Path, BaseFileLock] = {}
+        self._holders: Counter[Path] = Counter()
+
+    @contextmanager
+    def holding(self, folder: Path) -> Iterator[None]:
+        with self._changed:
+            if folder not in self._locks:
+                self._locks[folder] = self._lock(folder)
+            self._holders[folder] += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._holders[folder] -= 1
+                if not self._holders[folder]:
+                    del self._holders[folder]
+                    self._locks.pop(folder).release()
+
+    @contextmanager
+    def _open(self, namespace: str, connector: str) -> Iterator[Logs]:
+        folder = self.root / safe_name(namespace)
+        with self.holding(folder), ExitStack() as stack:
+            state = PageLog(folder / f"{safe_name(connector)}{STATE}")
+            stack.callback(state.close)
+            logs = Logs(state, PageLog(folder / f"{safe_name(connector)}{JOURNAL}"))
+            stack.callback(lambda: logs.journal.close() if logs.journal else None)  # it may have been replaced
+            yield logs
+
+    def _lock(self, folder: Path) -> BaseFileLock:
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            lock = FileLock(folder / "lock", mode=0o600, thread_local=False)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise StoreError(f"another process is running this namespace: it holds {folder}") from None
+        except OSError as error:
+            raise StoreError(f"can't use {folder}, under infra.path: {error.strerror}") from None
+        return lock
+
+
+def store_from(config: InfraConfig) -> Store:
+    return SqliteStore(config.path) if isinstance(config, SqliteInfraConfig) else MemoryStore()

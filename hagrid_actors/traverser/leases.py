@@ -1,0 +1,63 @@
+"""Writes down a sync's use of its rate limits ahead of the calls, so that a killed process can't have used more."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from hagrid_actors.model.usage import Usages
+from hagrid_actors.traverser.budgets import Budget, Budgets, Permits
+
+_LEASES_IN_A_LIMIT = 20
+_LEASE_SECONDS = 10
+
+
+class Leases:
+    """Safe from any thread. It does nothing until `begin`."""
+
+    def __init__(self, budgets: Budgets, named: dict[str, Budget], longest_call: float) -> None:
+        self._budgets = budgets
+        self._named = named
+        self._longest_call = longest_call
+        self._save: Callable[[Usages], None] | None = None
+        self._left: Counter[Permits] = Counter()
+        self._expiry = 0.0
+        self._lock = threading.Lock()
+
+    def begin(self, earlier: Usages, save: Callable[[Usages], None]) -> None:
+        with self._budgets.lock:
+            for name, usage in earlier.items():
+                if name in self._named and usage.owner != self._budgets.identity:
+                    self._named[name].take_up(usage)
+        self._save = save
+
+    def before_call(self, permits: Permits) -> None:
+        if self._save is None or not (limits := [budget.limit.calls for budget in permits.budgets if budget.limit]):
+            return
+        with self._lock:
+            if self._left[permits] <= 0 or time.monotonic() > self._expiry:
+                self._left[permits], self._expiry = min(limits) // _LEASES_IN_A_LIMIT + 1, 0
+                self._write()
+                self._expiry = time.monotonic() + _LEASE_SECONDS
+            self._left[permits] -= 1
+
+    def end(self) -> None:
+        with self._lock:
+            self._left.clear()
+            self._write()
+            self._save = None
+
+    def _write(self) -> None:
+        settled_by = time.time() + _LEASE_SECONDS + self._longest_call
+        with self._budgets.lock:
+            usages = {
+                name: budget.usage(self._budgets.identity, self._leased(budget), settled_by)
+                for name, budget in self._named.items()
+            }
+        if self._save:
+            self._save(usages)
+
+    def _leased(self, budget: Budget) -> int:
+        return sum(left for permits, left in self._left.items() if budget in permits.budgets)
