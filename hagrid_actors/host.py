@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
+from weakref import WeakSet
 
 from hagrid_actors.http.adapter import Adapter, Route
 from hagrid_actors.http.transport import Transport
@@ -42,6 +43,8 @@ class SyncHost:
         self._claims: dict[Hashable, Sync] = {}
         self._pending: dict[Sync, None] = {}
         self._active: dict[Sync, None] = {}
+        self._released: WeakSet[Sync] = WeakSet()
+        """Their last callbacks may still need the timer."""
         self._budgets: dict[str, Budgets] = {}
         self._running: Counter[str] = Counter()
         self._forgetting: dict[str, Alarm] = {}
@@ -63,6 +66,7 @@ class SyncHost:
     def release(self, sync: Sync) -> None:
         with self._lock:
             self._pending.pop(sync, None)
+            self._released.add(sync)
             if self._claims.get(_claim(sync)) is sync:
                 del self._claims[_claim(sync)]
             if sync in self._active:
@@ -78,7 +82,7 @@ class SyncHost:
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-            syncs = [*self._pending, *self._active]
+            syncs = [*self._pending, *self._active, *self._released]
         for sync in syncs:
             sync.cancel()
         if on_own_thread():  # this thread may be one that they wait for

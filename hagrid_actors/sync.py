@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
-from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import msgspec
@@ -145,10 +144,7 @@ class Sync:
             raise
         with self._lock:
             if (seconds := self._options["deadline"]) and not self._ending:
-                # Ending a sync runs the host's callbacks, which the timer's thread must not.
-                self._deadline = self._host.timer.after(
-                    seconds, partial(self._host.threads.start, "Deadline", self._expire)
-                )
+                self._deadline = self._host.timer.after(seconds, self._expire)
         return self
 
     def wait(self, timeout: float | None = None, check: bool = True) -> SyncReport:
@@ -164,10 +160,12 @@ class Sync:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._results.wait_async()
-        return self.wait(0, check)
+        if self._results.report is None:
+            raise TimeoutError(f"the sync is still running after {timeout} s")
+        return checked(self._results.report) if check else self._results.report
 
     def add_done_callback(self, callback: Callable[[Sync], object]) -> None:
-        """Call `callback(sync)` once it has ended, on the thread that ends it, or now. An error is logged."""
+        """Call `callback(sync)` once it has ended: on one of our threads, or now. An error is logged."""
         with self._lock:
             if self._when_done is not None:
                 self._when_done.append(callback)
@@ -188,7 +186,7 @@ class Sync:
     def close(self) -> None:
         """Cancel, and free the assets. The report stays."""
         self.cancel()
-        if not (on_own_thread() or self._results.ended_by is threading.current_thread()):
+        if not on_own_thread():
             self._results.wait()
         self._results.free()
 
@@ -207,7 +205,11 @@ class Sync:
             self._ending = True
         if failure:
             self._ledger.fail("deadline", failure, announce=False)
-        self._conclude(SyncStatus.FAILED if failure else SyncStatus.CANCELLED)
+        self._record_end(SyncStatus.FAILED if failure else SyncStatus.CANCELLED)
+        # The host's callbacks may be slow, and this may be the timer's thread, or one that is stopping the system.
+        with suppress(RuntimeError):
+            return self._host.threads.start("Ending", self._announce_end)
+        self._announce_end()
 
     def _launch(self, budgets: Budgets) -> bool:
         """Called by the system when the sync's turn has come. False if it could not begin, and must be concluded."""
@@ -246,6 +248,10 @@ class Sync:
         return Infra(store, run, self.traverser_config._leases, wishes)
 
     def _conclude(self, status: SyncStatus) -> None:
+        self._record_end(status)
+        self._announce_end()
+
+    def _record_end(self, status: SyncStatus) -> None:
         with self._lock:
             self._ending = True
             self._stages = None
@@ -255,10 +261,11 @@ class Sync:
         self.traverser_config._detach()
         self._host.release(self)
         self._host.totals.end(self._ledger, status)
-        self._results.ended_by = threading.current_thread()
         self._results.report = self._ledger.report(status, self._seconds())
+
+    def _announce_end(self) -> None:
         overdue = self._host.timer.after(_LAST_CALLBACKS_SECONDS, self._results.settle)
-        self._ledger.announce("sync_finished", status=status)
+        self._ledger.announce("sync_finished", status=self.status)
         with self._lock:
             callbacks, self._when_done = self._when_done or [], None
         for callback in callbacks:

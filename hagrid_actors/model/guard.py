@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import inspect
 import traceback
+from functools import lru_cache
+from types import CodeType
 
 from msgspec import Struct
 
 from hagrid_actors.model.errors import ConnectorError, Signal
+
+_MOST_FRAMES = 12
 
 
 class Problem(Struct, frozen=True):
@@ -22,9 +26,22 @@ def explain(error: BaseException, culprit: str | None = None, on: str | None = N
     subject = f" on {on}" if on else ""
     if isinstance(error, Signal):
         return Problem(f"{culprit}{subject}: {error}" if culprit else str(error))
-    trace = traceback.TracebackException.from_exception(error, limit=-12)
-    summary = f"{type(error).__name__}: {trace}".removesuffix(": ")  # this survives a broken __str__
-    return Problem(f"{culprit or 'it'} raised {summary}{subject}", "".join(trace.format()))
+    try:
+        summary = f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:
+        summary = type(error).__name__
+    if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
+        trace = "".join(traceback.format_exception(error, limit=-_MOST_FRAMES))
+    else:  # a hook may fail for a million records, each time in the same place
+        frames = tuple((frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__))
+        trace = f"{_stack(frames[-_MOST_FRAMES:])}{summary}\n"
+    return Problem(f"{culprit or 'it'} raised {summary}{subject}", trace)
+
+
+@lru_cache(maxsize=64)
+def _stack(frames: tuple[tuple[CodeType, int], ...]) -> str:
+    lines = traceback.format_list([(code.co_filename, line, code.co_name, None) for code, line in frames])
+    return "".join(["Traceback (most recent call last):\n", *lines])
 
 
 def require_plain(hook: object, where: str, may_yield: bool = False) -> None:

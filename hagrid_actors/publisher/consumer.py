@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
-from threading import current_thread
 from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
@@ -52,7 +51,7 @@ def require_started(results: Results, call: str) -> None:
 
 
 def wait_for_end(results: Results, call: str, timeout: float | None = None) -> SyncReport:
-    if not results.settled and not (results.report and (on_own_thread() or results.ended_by is current_thread())):
+    if not results.settled and not (results.report and on_own_thread()):
         refuse_on_own_thread(call)
         require_started(results, call)
         results.wait(timeout=timeout)

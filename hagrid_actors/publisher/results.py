@@ -102,7 +102,6 @@ class Results:
         self.started = False
         self.closed = False
         self.report: SyncReport | None = None
-        self.ended_by: threading.Thread | None = None
         self.settled = False
         """The sync has ended, and its last callbacks have run."""
         self._sealed = False
