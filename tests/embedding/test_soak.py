@@ -47,6 +47,7 @@ def run_round(system, api, chance, label):
 
 
 def test_a_full_system_stays_within_the_documented_threads(api, make_system, hold):
+    of_other_systems = len(hagrid_threads())
     system = make_system(system={"max_active_syncs": ACTIVE}, traverser={"max_workers": WORKERS})
     api.route("/items", rows(*range(50)))
     api.route("/items/{id}/parts", hold)
@@ -54,7 +55,7 @@ def test_a_full_system_stays_within_the_documented_threads(api, make_system, hol
         system.start_sync(CONNECTOR, namespace=tenant, base_url=api.url)
     eventually(lambda: all(sync.waiting_on != ["its start"] for sync in system.snapshot().syncs))
     hold.await_callers(ACTIVE)
-    assert len(hagrid_threads()) <= THREAD_BOUND
+    assert len(hagrid_threads()) - of_other_systems <= THREAD_BOUND
 
 
 def test_hundreds_of_troubled_syncs_end_rightly_and_leave_nothing(api):
@@ -72,3 +73,14 @@ def test_hundreds_of_troubled_syncs_end_rightly_and_leave_nothing(api):
         assert (system.snapshot().syncs, system.snapshot().busy_workers) == ([], 0)
     assert hagrid_threads() == []
     eventually(lambda: open_files() <= files)
+
+
+def test_a_waiting_sync_with_a_stuck_callback_does_not_hold_up_the_stop(api, make_system, hold):
+    system = make_system(system={"max_active_syncs": 1})
+    api.route("/items", Call.stay_silent)
+    _, waiting = (system.start_sync(CONNECTOR, namespace=tenant, base_url=api.url) for tenant in "ab")
+    waiting.add_done_callback(hold)
+    system.stop()
+    hold.await_callers()
+    assert waiting.wait(0, check=False).status is SyncStatus.CANCELLED
+    assert any("Ending" in thread.name for thread in hagrid_threads())
