@@ -13,15 +13,23 @@ from requests import Request
 
 from hagrid_actors.http.progress import Progress
 from hagrid_actors.http.session import Session
+from hagrid_actors.http.urls import with_params
 from hagrid_actors.model.secrets import CREDENTIAL_NAME, without_credentials
+
+
+class _Url(Struct, omit_defaults=True):
+    base: str | None = None
+    """None for the first request's."""
+    query: list[str | tuple[str]] = []
+    """A pair as it is written; or the name of one that the first request has too."""
 
 
 class _Bookmark(Struct, omit_defaults=True):
     """Where a request differs from the parent's first, which the step can make again."""
 
     method: str
-    url: str
     progress: Progress
+    url: _Url | None = None
     params_of_first: list[str] = []
     params: list[tuple[str, Any]] = []
     headers: dict[str, Any] = {}
@@ -34,7 +42,12 @@ def address_of(request: Request, session: Session) -> str:
     if params and isinstance(params, Mapping) and any(map(CREDENTIAL_NAME.search, map(str, params))):
         request = copy(request)
         request.params = without_credentials(params)
-    address = f"{request.method} {session.locate(request)[1]}"
+    url = session.locate(request)[1]
+    if "?" in str(request.url):
+        query = dict(parse_qsl(url.partition("?")[2]))
+        session.secrets.add_named(query)
+        url = with_params(url, dict.fromkeys(filter(CREDENTIAL_NAME.search, query)))
+    address = f"{request.method} {url}"
     return f"{address} {without_credentials(rest)!r}" if any(rest) else address
 
 
@@ -42,20 +55,13 @@ def bookmark_of(request: Request, progress: Progress, first: Request, session: S
     """None if it can't be stored."""
     if any(getattr(request, part) != getattr(first, part) for part in ("data", "files", "auth", "cookies", "hooks")):
         return None
-    base, _, query = str(request.url).partition("?")
-    # A link may repeat our key. Auth, or the first request, gives it again.
-    kept, dropped = list[str](), list[str]()
-    for pair in filter(None, query.split("&")):
-        name, _, value = pair.partition("=")
-        is_credential = session.secrets.is_credential(unquote_plus(value))
-        (dropped if is_credential else kept).append(unquote_plus(name) if is_credential else pair)
     original, params = _pairs(first.params), _pairs(request.params)
     same = [name for name in dict(params) if _values(params, name) == _values(original, name)]
     bookmark = _Bookmark(
         request.method or "GET",
-        f"{base}?{'&'.join(kept)}".removesuffix("?"),
         progress,
-        [*dropped, *same],
+        None if request.url == first.url else _stored_url(str(request.url), first, session),
+        same,
         [(name, value) for name, value in params if name not in same],
         {
             name: request.headers.get(name)
@@ -75,15 +81,39 @@ def bookmark_of(request: Request, progress: Progress, first: Request, session: S
     return encoded if is_faithful and not has_credential else None
 
 
-def request_at(encoded: bytes, first: Request) -> tuple[Request, Progress]:
+def request_at(encoded: bytes, first: Request, session: Session) -> tuple[Request, Progress]:
     bookmark = msgspec.json.decode(encoded, type=_Bookmark)
     request = copy(first)
-    request.method, request.url = bookmark.method, bookmark.url
+    request.method = bookmark.method
+    if bookmark.url:
+        base, known = _parts_of(first, session)
+        query = "&".join(each if isinstance(each, str) else known.get(each[0], "") for each in bookmark.url.query)
+        request.url = (bookmark.url.base or base) + (query and f"?{query}")
     pairs = [*(pair for pair in _pairs(first.params) if pair[0] in bookmark.params_of_first), *bookmark.params]
     request.params = dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
     request.headers = {**first.headers, **bookmark.headers}
     request.json = first.json if bookmark.json is None else bookmark.json[0]
     return request, bookmark.progress
+
+
+def _stored_url(url: str, first: Request, session: Session) -> _Url:
+    """A link may repeat our key, under any name. Auth, or the first request, gives it again."""
+    base, _, query = url.partition("?")
+    first_base, known = _parts_of(first, session)
+    stored = _Url(None if base == first_base else base)
+    for pair in filter(None, query.split("&")):
+        name, _, value = map(unquote_plus, pair.partition("="))
+        if name in known and unquote_plus(known[name]) == unquote_plus(pair):
+            stored.query.append((name,))
+        elif not session.secrets.is_from_auth(value):
+            stored.query.append(pair)
+    return stored
+
+
+def _parts_of(request: Request, session: Session) -> tuple[str, dict[str, str]]:
+    """Its URL up to the query, and the query's pairs by name."""
+    base, _, query = session.locate(request)[1].partition("?")
+    return base, {unquote_plus(pair.partition("=")[0]): pair for pair in query.split("&")}
 
 
 def _pairs(params: Any) -> list[tuple[str, Any]]:

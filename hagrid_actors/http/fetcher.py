@@ -82,7 +82,10 @@ class HttpFetcher(Fetcher):
             self.hook = "request"
             may_repeat = (request.method or "GET").upper() in _SAFE_METHODS or bool(self._step.idempotent)
             response = self._caller.call(request, may_repeat, self)
+            if "Set-Cookie" in response.headers:  # this very page, or its link, may repeat one
+                self._session.secrets.add_cookies(response.headers["Set-Cookie"])
             fetched = self._read(request, response)
+            self._is_at_bookmark = False
             fetched.from_json = "parse" not in self.plan.own_hooks
             if self.plan.is_incremental:
                 fetched.clock_lag, fetched.has_shrunk = clock_lag(response), self.progress.fallen > 0
@@ -113,7 +116,9 @@ class HttpFetcher(Fetcher):
         return bookmark_of(self._request, self.progress, self._first_request(), self._session)
 
     def go_to(self, bookmark: bytes | None) -> None:
-        self._request, self.progress = request_at(bookmark, self._first_request()) if bookmark else (None, _NOT_BEGUN)
+        self._request, self.progress = None, _NOT_BEGUN
+        if bookmark:
+            self._request, self.progress = request_at(bookmark, self._first_request(), self._session)
         self._is_at_bookmark, self._seen = bookmark is not None, None
         self._caller.start_over()
 
@@ -155,6 +160,8 @@ class HttpFetcher(Fetcher):
             following = step.next_request(request, response)
             if following is None:
                 self.progress.require_all()
+                if self._is_at_bookmark and not (records or self._paginator.counts_pages or self.progress.total):
+                    raise Fail("the stored token led to nothing, as one that the server has forgotten may")
             else:
                 page = page or self._content(response, beans, records)
                 self._advance(request, _checked(following, "next_request"), response, page)
@@ -178,7 +185,6 @@ class HttpFetcher(Fetcher):
         total = self._paginator.total_in(response, required=bool(records) and not self.progress.pages)
         if self._is_at_bookmark and self._paginator.counts_pages and total not in (None, self.progress.total):
             raise Fail("the total has changed since the earlier pages, so their rows have moved")
-        self._is_at_bookmark = False
         is_steady = total is not None and total == self.progress.total
         if self._seen and page and is_steady and self.progress.pages == 1 and self._paginator.counts_pages:
             self._seen.refuse_overlap(page)

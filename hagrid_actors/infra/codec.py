@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import chain, groupby
 from typing import Any
@@ -15,6 +16,10 @@ from hagrid_actors.model.secrets import Secrets
 
 _encode = msgspec.json.Encoder().encode
 _runs = msgspec.json.Decoder(list[tuple[int, Raw]]).decode
+_GRANTS = r"(?:access|refresh|auth|api|bearer|session)[-_]?token|client[-_]?secret|api[-_]?key|password"
+_GRANT_FIELD = re.compile(rf"[{{,](?:{_GRANTS}):", re.IGNORECASE)
+_GRANT = re.compile(rf'"(?:{_GRANTS})":"[^"]'.encode(), re.IGNORECASE)
+"""A credential that a step fetches isn't known as one until another step sends it, so it is told by its name."""
 
 
 class Codec:
@@ -24,6 +29,7 @@ class Codec:
         self._kinds = kinds
         self._secrets = secrets
         self._runs_code = any("__post_init__" in shape_of(kind) for kind in kinds)
+        self._may_grant = any(_GRANT_FIELD.search(shape_of(kind)) for kind in kinds)
 
     def encode(self, beans: list[Bean], from_json: bool) -> bytes | None:
         """None for beans that would not come back the same, or that hold a credential."""
@@ -35,7 +41,8 @@ class Codec:
             is_faithful = (from_json and not self._runs_code) or self.decode(data) == beans
         except Exception:
             return None
-        return data if is_faithful and not self._secrets.shown_in(data, shortest=8) else None
+        has_credential = self._secrets.shown_in(data, shortest=8) or (self._may_grant and _GRANT.search(data))
+        return data if is_faithful and not has_credential else None
 
     def decode(self, data: bytes) -> list[Bean]:
         kinds: Any = self._kinds

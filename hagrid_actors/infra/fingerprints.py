@@ -18,6 +18,8 @@ from hagrid_actors.model.secrets import without_credentials
 canonical = msgspec.json.Encoder(order="deterministic").encode
 _HOOKS = ("fetch", "parse", "next_request", "transform", "unique_identifier")
 _SHAPING = ("params", "headers", "json", "records")
+_PAGING_CHECKS = ("_total", "_has_more")
+"""A failure may ask for one of these, so adding it mustn't cost the pages that are stored."""
 
 
 def digest(*parts: bytes) -> bytes:
@@ -68,7 +70,7 @@ def of_step(plan: StepPlan) -> dict[str, str]:
         if value is not None and (isinstance(value, str) or name in _SHAPING)
     }
     plain["bean"] = [shape_of(kind) for kind in plan.beans]
-    plain["paginator"] = type(declared.get("paginator")).__name__
+    plain["paginator"] = _scheme_of(declared.get("paginator"))
     return {f"{plan.name}.{name}": mark for name, mark in of_values(plain).items()}
 
 
@@ -94,6 +96,19 @@ def shape_of(kind: type[Bean]) -> str:
         return kind.__name__
 
 
+def _scheme_of(paginator: object) -> str:
+    """Its class and its settings: one that looked in the wrong place has taken a first page for the last."""
+
+    def settings(owner: object) -> list[Any]:
+        return [value for name, value in getattr(owner, "__dict__", {}).items() if name not in _PAGING_CHECKS]
+
+    try:
+        encoded = msgspec.json.encode(paginator, enc_hook=settings, order="deterministic")
+    except (TypeError, ValueError, RecursionError):
+        encoded = b""
+    return type(paginator).__name__ + encoded.decode()
+
+
 def _shape(info: Any, within: tuple[type, ...]) -> str:
     name = type(info).__name__
     if isinstance(info, types.Metadata):
@@ -104,7 +119,8 @@ def _shape(info: Any, within: tuple[type, ...]) -> str:
         if info.cls in within:
             return str(info.cls.__name__)
         fields = [
-            f"{field.encode_name}:{_shape(field.type, (*within, info.cls))}={of_values({'': field.default}).get('', '')}"
+            f"{field.encode_name}:{_shape(field.type, (*within, info.cls))}="
+            + of_values({"": field.default}).get("", "")
             for field in info.fields
         ]
         extras = [repr(getattr(info, "tag", None)), *(["__post_init__"] if hasattr(info.cls, "__post_init__") else [])]

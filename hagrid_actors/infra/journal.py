@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from hagrid_actors.infra.chain import NO_BEANS, Chain, Shelf
-from hagrid_actors.infra.fingerprints import digest, identity_of
+from hagrid_actors.infra.fingerprints import content_of, digest, identity_of
 from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.errors import Fail, Retry, SkipParent, Throttled
 from hagrid_actors.model.fetcher import Fetched, Fetcher, FetcherWrapper, FollowUp
@@ -36,8 +36,10 @@ _decode = msgspec.json.Decoder(_Note).decode
 class Journaled(FetcherWrapper):
     """For a half-fetched parent it tries the stored token first: once pages are replayed, it can't start over."""
 
-    def __init__(self, inner: Fetcher, parent: Bean | None, shelf: Shelf, secrets: Secrets) -> None:
+    def __init__(self, inner: Fetcher, parent: Bean | None, shelf: Shelf, secrets: Secrets, by_content: bool) -> None:
+        """With `by_content`, a parent whose fields have changed is another parent."""
         super().__init__(inner)
+        self._by_content = by_content
         self._parent = parent
         self._shelf = shelf
         self._secrets = secrets
@@ -97,6 +99,9 @@ class Journaled(FetcherWrapper):
 
     def _look_up(self) -> Chain:
         address, identity = self.address().encode(errors="surrogatepass"), identity_of(self._parent)
+        if self._by_content and identity:
+            content = content_of(self._parent)
+            identity = content and identity + content
         chain = Chain(self._shelf, None if identity is None else digest(self._shelf.step.encode(), identity, address))
         if chain.stored and not chain.is_complete:
             bookmark = _decode(self._shelf.log.read(chain.stored[-1]).note).bookmark

@@ -80,13 +80,19 @@ class Infra(SinkWriter):
         self._marks: dict[str, dict[str, str]] = {}
         """For each step that has no page in the journal yet."""
         self._marks_lock = threading.Lock()
+        self._knows_baggage = False
 
     def wrap(self, plan: StepPlan) -> StepPlan:
         def make_fetcher(step: Step) -> Fetcher:
+            if not self._knows_baggage:  # a template may put it anywhere
+                self._run.ledger.secrets.add_named(step.sync.baggage)
+                self._knows_baggage = True
             fetcher = plan.make_fetcher(step)
-            if shelf := self._journal.get(plan.step):
-                fetcher = Journaled(fetcher, step.parent, shelf, self._run.ledger.secrets)
             recall = self._recalls.get(plan.step)
+            if shelf := self._journal.get(plan.step):
+                # What is replayed is kept for later syncs, so it must belong to the parent as that is now.
+                by_content = recall is not None and (recall.scale is None or recall.reads_parent or not _is_http(plan))
+                fetcher = Journaled(fetcher, step.parent, shelf, self._run.ledger.secrets, by_content)
             return Merged(fetcher, step, recall) if recall else fetcher
 
         needs_no_permit = plan.may_need_no_call or bool(plan.incremental) or self._wishes.resume
@@ -169,8 +175,8 @@ class Infra(SinkWriter):
             owners: list[Any] = [plan.step, *plan.beans]
             code = map(fingerprints.code_of, owners)
             scale, field = (Scale(reuse, plan.beans[0]), reuse.keys) if isinstance(reuse, Incremental) else (None, ())
-            is_http = hasattr(plan.step, "first_request")  # its requests show what it takes from the baggage
-            declared = fingerprints.canonical([plan.name, marks, field, None if is_http else self._inputs])
+            inputs = None if _is_http(plan) else self._inputs  # requests show what they take from the baggage
+            declared = fingerprints.canonical([plan.name, marks, field, inputs])
             reads_parent = not getattr(plan.step, "parse", Step).__module__.startswith("hagrid_actors.")
             began = self._attempt.began
             oldest = math.inf if self._attempt.full else began - reuse.full_every.total_seconds()
@@ -190,3 +196,7 @@ class Infra(SinkWriter):
 
     def _fail(self, error: BaseException) -> None:
         self._run.abort(type(self).__name__, explain(error))
+
+
+def _is_http(plan: StepPlan) -> bool:
+    return hasattr(plan.step, "first_request")

@@ -63,7 +63,11 @@ class PageLog:
         self._lock = threading.RLock()
         with self._using():
             if path:
-                os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
+                with open(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600), "rb") as file:
+                    header = file.read(100)
+                # SQLite would fold a killed process's log into the file, even if we only read it.
+                if header[68:72] == _APPLICATION.to_bytes(4):
+                    self._refuse_newer(int.from_bytes(header[60:64]))
             self._db = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False, timeout=0)
             try:
                 self._set_up()
@@ -80,7 +84,7 @@ class PageLog:
                 [readable] = db.execute("SELECT coalesce(max(id), 0) FROM pages").fetchone()
             db.execute("DELETE FROM pages WHERE id > ?", [readable])
             if readable:  # until it is read, an index would only slow the writing
-                db.execute("CREATE INDEX IF NOT EXISTS by_parent ON pages (parent, previous, last)")
+                db.execute("CREATE INDEX IF NOT EXISTS by_parent ON pages (parent)")
         self._readable = readable
         self.new_id = count(readable + 1).__next__
         return readable
@@ -90,7 +94,11 @@ class PageLog:
         if not self._readable:
             return [], False
         with self._using():
-            query = "SELECT last, id, previous FROM pages WHERE parent = ? AND id <= ?"
+            # No checksum covers the index, so it only finds the rows.
+            query = """
+                SELECT last, id, previous FROM pages
+                WHERE +parent = ?1 AND id IN (SELECT id FROM pages WHERE parent = ?1 AND id <= ?2)
+            """
             rows = self._db.execute(query, [parent, self._readable]).fetchall()
             if not rows:
                 return [], False
@@ -152,21 +160,26 @@ class PageLog:
             self._db.close()
             if self.path:
                 self.path.unlink()
+                Path(f"{self.path}-wal").unlink(missing_ok=True)  # a full disk leaves it behind
 
     def _set_up(self) -> None:
         db = self._db
         db.execute("PRAGMA locking_mode = EXCLUSIVE")  # so that WAL needs no shared memory, which NFS lacks
         query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         application, version, tables = db.execute(query).fetchone()
-        if version > FORMAT:
-            raise StoreError(f"{self.path} has format {version}, and this Hagrid reads up to {FORMAT}: upgrade it")
+        self._refuse_newer(version)
         if tables and (application, version) != (_APPLICATION, FORMAT):
             raise sqlite3.DatabaseError("it is another program's database")
         # A commit survives a kill at once, and a power cut from the next checkpoint.
-        for setting in ("page_size = 16384", "synchronous = NORMAL", "journal_mode = WAL", "secure_delete = FAST"):
+        for setting in ("page_size = 16384", "synchronous = NORMAL", "secure_delete = FAST"):
             db.execute(f"PRAGMA {setting}")
         if not tables:
-            db.executescript(_SCHEMA)
+            db.executescript(_SCHEMA)  # ahead of WAL, so that the file's own header has the format
+        db.execute("PRAGMA journal_mode = WAL")
+
+    def _refuse_newer(self, version: int) -> None:
+        if version > FORMAT:
+            raise StoreError(f"{self.path} has format {version}, and this Hagrid reads up to {FORMAT}: upgrade it")
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

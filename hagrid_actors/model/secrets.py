@@ -18,6 +18,7 @@ CREDENTIAL_NAME = re.compile(
 )
 """Narrower than SECRET_NAME, for where a page token or a project's key must not be taken for one."""
 _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
+_COOKIE = re.compile(r'(?:^|, )[^=;,\s]+="?([^;,"\s]{8,})')  # shorter ones are settings
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHORTEST = 4  # anything shorter would blank out ordinary words and numbers
@@ -45,8 +46,19 @@ class Secrets:
             if len(values) > _MOST_KEPT:
                 del values[next(iter(values))]
 
-    def is_credential(self, text: str) -> bool:
-        return text.encode(errors="replace") in self._credential_forms()
+    def add_named(self, values: Mapping[Any, Any]) -> None:
+        """Those that are named as credentials."""
+        for name, value in values.items():
+            if CREDENTIAL_NAME.search(str(name)):
+                self.add(value, str(name))
+
+    def add_cookies(self, set_cookie: str) -> None:
+        for value in _COOKIE.findall(set_cookie):
+            self.add(value, "cookie")
+
+    def is_from_auth(self, text: str) -> bool:
+        with self._lock:
+            return any(text in values for name, values in self._values.items() if name.startswith("credential"))
 
     def shown_in(self, data: bytes, shortest: int = _SHORTEST) -> bool:
         """Whether any credential is."""

@@ -115,7 +115,9 @@ class Budget:
             step = seconds / _RETURNS_IN_A_WINDOW
             returns[math.ceil((gate.opens_at + offset) / step) * step] += gate.permits
         unsettled = self.in_flight + leased if seconds else 0
-        return Usage(owner, list(returns.items()), unsettled, settled_by, self.paused_until + offset)
+        # A pause that is over would begin again if the clock were put back.
+        paused_until = self.paused_until + offset if self.paused_until > time.monotonic() else 0
+        return Usage(owner, list(returns.items()), unsettled, settled_by, paused_until)
 
     def take_up(self, usage: Usage) -> None:
         """Count the calls that another process has made."""

@@ -1,0 +1,52 @@
+import pytest
+
+from hagrid_actors import SyncStatus
+from tests.infra.durable import PROCESSES, Pages, sqlite_at
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def restart(make_system, sync_of, store):
+    """Like `sync_of`, with resume=True, each time on a new system that shares only the store."""
+
+    def run(*steps, **options):
+        return sync_of(*steps, system=make_system(infra=sqlite_at(store)), **{"resume": True, **options})
+
+    return run
+
+
+@pytest.fixture
+def pages(api):
+    return Pages(api)
+
+
+@pytest.fixture
+def half_fetch(restart, pages):
+    """Leaves a FAILED sync that has two of its four pages, and mends the source."""
+
+    def run(*steps, **options):
+        sync = restart(*steps, **options)
+        assert (sync.status, pages.asked) == (SyncStatus.FAILED, [0, 3, 6]), sync.report.explain()
+        pages.mend()
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Calls a function in a new process."""
+    started = []
+
+    def start(function, *arguments):
+        started.append(PROCESSES.Process(target=function, args=arguments))
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()

@@ -1,0 +1,278 @@
+import time
+from copy import copy
+
+import pytest
+
+from hagrid_actors import (
+    Asset,
+    Connector,
+    Cursor,
+    InJson,
+    LinkHeader,
+    NextUrl,
+    Offset,
+    PageNumber,
+    ParentStep,
+    SinkWriter,
+    Step,
+    SyncStatus,
+    fresh_hierarchy,
+)
+from tests.infra.durable import ALL, files_in, paged, sqlite_at
+from tests.support import PATIENCE, Reply, causes
+from tests.support.items import Item, Items, Part, Parts, ids, rows, serve_items, variant
+
+
+def follow_next(self, request, response):
+    following = copy(request)
+    following.params = {"at": response.json()["next"]}
+    return following if following.params["at"] else None
+
+
+GRAPHQL = {"method": "POST", "json": {"query": "query($at: Int) { items(after: $at) { id } }", "variables": {}}}
+SCHEMES = {
+    "link": {"paginator": LinkHeader()},
+    "next url": {"paginator": NextUrl("url")},
+    "cursor": {},
+    "offset": {"paginator": Offset("at", total="total")},
+    "page number": {"paginator": PageNumber(total="total")},
+    "graphql": {"paginator": Cursor("next", param=InJson("variables.at")), **GRAPHQL},
+    "hook": {"paginator": None, "next_request": follow_next},
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_half_fetched_parent_goes_on_from_its_next_page(half_fetch, restart, pages, api, scheme):
+    step = paged(params={"state": "a b&c", "tag": ["x", "y"]}, headers={"X-View": "all"}, **SCHEMES[scheme])
+    half_fetch(step)
+    sync = restart(step)
+    assert (ids(sync), pages.asked) == (ALL, [6, 9])
+    counts = sync.report.steps["Items"]
+    assert (sync.report.resumed, counts.requests, counts.pages, counts.replayed) == (True, 2, 4, 2)
+    refused, repeated = [(c.method, c.target, c.body, dict(c.headers)) for c in api.calls[2:4]]
+    assert repeated == refused
+
+
+EXPIRIES = {
+    "400": [Reply({}, 400)],
+    "404 that would be a skip": [Reply({}, 404)],
+    "410": [Reply({}, 410)],
+    "500": [Reply({}, 500)] * 2,
+    "error in a 200": [{"error": "expired"}],
+    "page one": [{"data": rows(0, 1, 2), "next": 3}],
+    "nothing": [{"data": [], "next": None}],
+}
+
+
+@pytest.mark.parametrize("expiry", EXPIRIES)
+def test_a_parent_whose_token_has_expired_starts_over(half_fetch, restart, pages, expiry):
+    step = paged(skip_statuses=(404,))
+    half_fetch(step)
+    pages.mend(EXPIRIES[expiry])
+    assert ids(restart(step)) == ALL
+    assert pages.asked == [6] * len(EXPIRIES[expiry]) + [0, 3, 6, 9]
+
+
+@pytest.mark.parametrize("trouble", [[Reply({}, 503)], [Reply({}, 429, {"Retry-After": "0"})] * 3])
+def test_passing_trouble_is_not_taken_for_an_expired_token(half_fetch, restart, pages, trouble):
+    half_fetch(paged())
+    pages.mend(trouble)
+    assert ids(restart(paged())) == ALL
+    assert 0 not in pages.asked
+
+
+def test_a_parent_that_started_over_can_be_resumed_again(half_fetch, restart, pages):
+    half_fetch(paged())
+    pages.mend([Reply({}, 410), Reply({}, 403)])
+    assert restart(paged()).status is SyncStatus.FAILED
+    pages.mend()
+    assert (ids(restart(paged())), pages.asked) == (ALL, [6, 9])
+
+
+@pytest.mark.parametrize("scheme", ["offset", "page number"])
+def test_counted_pages_start_over_if_the_total_has_changed(half_fetch, restart, pages, scheme):
+    half_fetch(paged(**SCHEMES[scheme]))
+    pages.total = 11
+    assert (ids(restart(paged(**SCHEMES[scheme]))), pages.asked) == (ALL[:11], [6, 0, 3, 6, 9])
+
+
+def test_a_hook_that_keeps_count_on_its_step_starts_over(half_fetch, restart, pages):
+    def count_pages(self, request, response):
+        self.at = getattr(self, "at", 0) + 3
+        request.params = {"at": self.at}
+        return request if self.at < 12 else None
+
+    step = paged(paginator=None, next_request=count_pages)
+    half_fetch(step)
+    assert (ids(restart(step)), pages.asked) == (ALL, [0, 3, 6, 9])
+
+
+@pytest.mark.parametrize("fault", [Reply({}, 403), [{"id": "no number"}]])
+def test_after_a_failure_only_the_parents_that_failed_are_fetched(api, restart, fault):
+    serve_items(api, 5)
+    api.route("/items/3/parts", fault)
+    assert restart(Items, Parts).status is SyncStatus.FAILED
+    serve_items(api, 5)
+    api.calls.clear()
+    assert ids(restart(Items, Parts), Part) == [10, 20, 30, 40, 50]
+    assert api.targets == ["/items/3/parts"]
+
+
+def test_a_failure_can_be_declared_a_skip_before_the_resume(api, restart):
+    serve_items(api, 2)
+    api.route("/items/2/parts", Reply({}, 403))
+    restart(Items, Parts)
+    api.calls.clear()
+    assert ids(restart(Items, variant(Parts, skip_statuses=(403,))), Part) == [10]
+    assert api.targets == ["/items/2/parts"]
+
+
+@pytest.mark.parametrize("stop", ["cancel", "stop_traversal"])
+def test_a_stopped_sync_is_resumed(api, make_system, store, hold, stop):
+    serve_items(api, 4)
+    api.route("/items/3/parts", hold)
+    system = make_system(infra=sqlite_at(store))
+    connector = Connector(steps=[Items, variant(Parts, concurrency=1)])
+    sync = system.start_sync(connector, base_url=api.url)
+    hold.await_callers()
+    getattr(sync, stop)()
+    assert sync.wait(PATIENCE, check=False).status is SyncStatus.CANCELLED
+    serve_items(api, 4)
+    api.calls.clear()
+    assert ids(system.start_sync(connector, base_url=api.url, resume=True), Part) == [10, 20, 30, 40]
+    assert api.targets == ["/items/3/parts", "/items/4/parts"]
+
+
+def test_a_sink_that_fails_to_commit_costs_no_second_fetch(api, restart):
+    class Broken(SinkWriter):
+        def write(self, asset, batch): ...
+        def abort(self): ...
+        def commit(self):
+            raise OSError("unplugged")
+
+    serve_items(api, 2)
+    assert "unplugged" in causes(restart(Items, Parts, sinks=[Broken()]))
+    api.calls.clear()
+    assert (ids(restart(Items, Parts), Part), api.calls) == ([10, 20], [])
+
+
+def test_a_non_http_step_restarts_only_its_unfinished_parents(api, restart):
+    fetched, broken = [], {2}
+
+    @fresh_hierarchy(parent=Items, concurrency=1)
+    class Rows(Step):
+        bean = Part
+
+        def fetch(self):
+            fetched.append(self.parent.id)
+            yield [Part(id=self.parent.id * 10)]
+            assert self.parent.id not in broken
+            yield [Part(id=self.parent.id * 10 + 1)]
+
+    serve_items(api, 3)
+    assert restart(Items, Rows).status is SyncStatus.FAILED
+    broken.clear()
+    assert ids(restart(Items, Rows), Part) == [10, 11, 20, 21, 30, 31]
+    assert fetched == [1, 2, 3, 2]
+
+
+def test_beans_that_json_would_change_are_fetched_again(api, restart):
+    class Odd(Asset):
+        value: object
+
+    @fresh_hierarchy(parent=ParentStep)
+    class Odds(Step):
+        bean = Odd
+
+        def fetch(self):
+            yield [Odd(value=(1, b"x"))]
+
+    assert restart(Items, Odds).status is SyncStatus.FAILED
+    serve_items(api, 1)
+    assert restart(Items, Odds).consumer.get_assets(Odd) == [Odd(value=(1, b"x"))]
+
+
+def test_equal_parents_each_get_their_children(api, restart):
+    serve_items(api, 2)
+    api.route("/items", rows(1, 1, 2))
+    api.route("/items/2/parts", Reply({}, 403))
+    restart(Items, Parts)
+    serve_items(api, 2)
+    assert ids(restart(Items, Parts), Part) == [10, 10, 20]
+
+
+def test_success_removes_the_journal_and_the_next_resume_starts_afresh(half_fetch, restart, pages, store):
+    half_fetch(paged())
+    assert ids(restart(paged())) == ALL
+    assert [name for name in files_in(store) if "journal" in name] == []
+    pages.mend()
+    assert (restart(paged()).report.resumed, pages.asked) == (False, [0, 3, 6, 9])
+
+
+def test_a_start_without_resume_discards_the_journal(half_fetch, restart, pages, caplog):
+    half_fetch(paged())
+    assert (ids(restart(paged(), resume=False)), pages.asked) == (ALL, [0, 3, 6, 9])
+    assert "is discarded" in caplog.text
+
+
+def test_a_clock_that_is_put_back_pauses_nothing(api, restart, monkeypatch):
+    serve_items(api, 1)
+    restart(Items)
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    assert ids(restart(Items)) == [1]
+
+
+def test_a_trial_leaves_the_journal_alone(half_fetch, restart, store):
+    half_fetch(paged())
+    before = files_in(store)
+    assert restart(paged(), limit=1, resume=False).report.cut_short
+    assert files_in(store) == before
+
+
+def test_without_a_journal_resume_starts_afresh_and_says_so(api, sync_of, caplog):
+    serve_items(api, 1)
+    assert ids(sync_of(Items, resume=True)) == [1]
+    assert "resume starts afresh" in caplog.text
+
+
+class Named(Asset):
+    id: int
+    name: str = ""
+
+
+@pytest.mark.parametrize(
+    ("members", "options", "named"),
+    [
+        ({"bean": Named}, {}, "Items.bean"),
+        ({"path": "/things"}, {}, "Items.path"),
+        ({"records": "results"}, {}, "Items.records"),
+        ({"params": {"state": "open"}}, {}, "Items.params"),
+        ({"paginator": LinkHeader()}, {}, "Items.paginator"),
+        ({"paginator": Cursor("after", param="at")}, {}, "Items.paginator"),
+        ({"paginator": Cursor("next", param="from")}, {}, "Items.paginator"),
+        ({}, {"baggage": {"org": "other"}}, "baggage[org]"),
+    ],
+)
+def test_a_changed_connector_is_refused_and_the_journal_kept(half_fetch, restart, pages, members, options, named):
+    half_fetch(paged())
+    assert f"can't resume, as {named} changed" in causes(restart(paged(**members), **options))
+    assert (ids(restart(paged())), pages.asked) == (ALL, [6, 9])
+
+
+def test_another_server_is_refused(half_fetch, restart, make_api):
+    half_fetch(paged())
+    assert "base_url changed" in causes(restart(paged(), base_url=make_api().url))
+
+
+def test_limits_a_total_and_a_new_step_may_change(half_fetch, restart, pages, api):
+    half_fetch(paged())
+    api.route("/items/{id}/parts", lambda call: rows(int(call.args["id"])))
+    step = paged(rate_limit=50, paginator=Cursor("next", param="at", total="total"))
+    assert (ids(restart(step, variant(Parts, step)), Part), pages.asked) == (ALL, [6, 9])
+
+
+def test_a_step_that_stored_nothing_can_be_corrected(api, restart):
+    serve_items(api, 2)
+    assert restart(Items, variant(Parts, path="/wrong/{parent.id}")).status is SyncStatus.FAILED
+    sync = restart(Items, Parts)
+    assert (ids(sync, Item), ids(sync, Part), len(api.calls_to("/items"))) == ([1, 2], [10, 20], 1)
