@@ -18,6 +18,9 @@ from hagrid_actors.model.paths import getter
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = 86400
+_EARLIEST = datetime.min.replace(tzinfo=UTC).timestamp()
+_UNTOLD_LAG = 15 * 60
+"""The seconds by which a source that doesn't tell its time is allowed to be behind us."""
 
 Number = int | float
 
@@ -54,7 +57,7 @@ class Scale:
         """As a value of the field's kind, and as the API takes it."""
         assert cursor.safe is not None
         back = cursor.safe - self._incremental.overlap
-        moment = None if cursor.form == "number" else _EPOCH + timedelta(seconds=math.floor(back))
+        moment = None if cursor.form == "number" else _EPOCH + timedelta(seconds=math.floor(max(back, _EARLIEST)))
         value: Any = back
         if moment:
             value = {"moment": moment, "local": moment.replace(tzinfo=None), "date": moment.date()}[cursor.form]
@@ -82,12 +85,15 @@ class Watermark:
         self._began = self._clock = began
         self._form = before and before.form
         self._highest = self._proven = self._before.highest
-        self._ceiling = math.inf
+        self._top_of_first_page: Number | None = None
+        self._has_moved = False
         self._has_shrunk = False
+        self._has_clock = False
         self._is_first_page = True
 
     def note_source(self, clock_lag: float | None, has_shrunk: bool) -> None:
         self._clock = min(self._clock, self._began - (clock_lag or 0))
+        self._has_clock |= clock_lag is not None
         self._has_shrunk |= has_shrunk
 
     def note_page(self, identifiers: list[Hashable], numbers: list[Number | None], form: str | None) -> None:
@@ -96,23 +102,27 @@ class Watermark:
         self._form = self._form or form
         for identifier, number in zip(identifiers, numbers, strict=True):
             # A record that was edited after we read it has moved, and may have pulled another on to a page behind us.
-            if identifier in self.versions and (earlier := self.versions[identifier]) != number:
-                self._ceiling = min(self._ceiling, -math.inf if earlier is None else earlier)
+            self._has_moved |= self.versions.get(identifier, number) != number
             self.versions[identifier] = number
-        self._highest = max((number for number in (self._highest, *numbers) if number is not None), default=None)
+        top = _highest_of(numbers)
+        self._highest = _highest_of([self._highest, top])
         if self._is_first_page:
-            self._proven, self._is_first_page = self._highest, False
+            self._proven, self._top_of_first_page, self._is_first_page = self._highest, top, False
 
     def cursor(self) -> Cursor:
         """Without a clock, only what was seen before the fetch, or on its first page, is known to predate any edit."""
         before, safe = self._before, self._proven
         if self._form == "moment" and self._highest is not None:
-            safe = min(self._highest, self._clock)
-        if self._has_shrunk or safe is None or self._ceiling == -math.inf:
-            safe = before.safe
-        else:
-            safe = min(safe, self._ceiling)
+            surely_past = self._clock if self._has_clock else self._clock - _UNTOLD_LAG
+            safe = min(self._highest, self._clock, surely_past if safe is None else max(safe, surely_past))
+        # One move can hide the sign of another, so any row after the first page may have been passed over.
+        ceiling = self._top_of_first_page if self._has_moved else safe
+        safe = before.safe if self._has_shrunk or safe is None or ceiling is None else min(safe, ceiling)
         return Cursor(before.full_at, safe, self._highest, self._form or "number")
+
+
+def _highest_of(numbers: list[Number | None]) -> Number | None:
+    return max((number for number in numbers if number is not None), default=None)
 
 
 def _form(value: Any) -> str:
@@ -130,7 +140,9 @@ def _number(value: Any) -> Number:
 def _epoch_unit(info: Any, keys: tuple[str, ...]) -> int | None:
     """Microseconds in each unit, for EpochSeconds and EpochMillis."""
     for key in keys:
-        info = next((field.type for field in getattr(bare(info), "fields", ()) if field.name == key), None)
+        owner = bare(info)
+        members = (field.type for field in getattr(owner, "fields", ()) if field.name == key)
+        info = next(members, getattr(owner, "value_type", None))
     options = getattr(info, "types", (info,))
     return next(
         (o.extra[MICROSECONDS_EACH] for o in options if MICROSECONDS_EACH in (getattr(o, "extra", None) or ())), None

@@ -13,6 +13,7 @@ from msgspec import Struct
 from hagrid_actors.infra.chain import NO_BEANS, Chain, Shelf
 from hagrid_actors.infra.cursors import Cursor, Number, Scale, Watermark
 from hagrid_actors.infra.fingerprints import canonical, content_of, digest, identity_of
+from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.errors import Fail
 from hagrid_actors.model.fetcher import Fetched, Fetcher, FetcherWrapper
 from hagrid_actors.model.steps import Step
@@ -37,6 +38,15 @@ class Recall(Struct, frozen=True):
     """A parent whose last whole fetch began by then is due another."""
 
 
+class _Unconfirmed(Struct, gc=False):
+    """A page as it was before its hooks."""
+
+    beans: bytes | None
+    kinds: list[type[Bean]]
+    numbers: list[Number | None]
+    form: str | None
+
+
 class Merged(FetcherWrapper):
     """It writes the parent's beans anew as it goes: pages with their identifiers, and last of all the cursor."""
 
@@ -49,7 +59,8 @@ class Merged(FetcherWrapper):
         self._stored: deque[int] = deque()
         self._is_fetching = True
         self._watermark = Watermark(None, recall.began)
-        self._unconfirmed: tuple[bytes | None, int, list[Number | None], str | None] | None = None
+        self._unconfirmed: _Unconfirmed | None = None
+        self._follows_parent = False
 
     def is_free(self) -> bool:
         if self._chain is None:
@@ -59,11 +70,16 @@ class Merged(FetcherWrapper):
     def fetch_page(self) -> Fetched:
         if not self._is_fetching:
             return self._from_store()
+        assert self._chain is not None
         fetched = self.call()
+        if fetched.source == "replayed" and self._follows_parent:
+            self._chain.is_open = False  # the journal doesn't say for which version of the parent it was fetched
         beans, scale = fetched.beans or [], self._recall.scale
         self._watermark.note_source(fetched.clock_lag, fetched.has_shrunk)
         numbers, form = scale.numbers(beans) if scale else ([], None)
-        self._unconfirmed = (self._codec.encode(beans, fetched.from_json), len(beans), numbers, form)
+        self._unconfirmed = _Unconfirmed(
+            self._codec.encode(beans, fetched.from_json), [*map(type, beans)], numbers, form
+        )
         if fetched.last and not fetched.failure:
             self._is_fetching, fetched.last = False, not self._stored
         return fetched
@@ -71,13 +87,17 @@ class Merged(FetcherWrapper):
     def confirm(self, origins: list[Hashable]) -> None:
         assert self._chain is not None
         if self._unconfirmed:
-            (beans, records, numbers, form), self._unconfirmed = self._unconfirmed, None
+            page, self._unconfirmed = self._unconfirmed, None
             identifiers = _storable(origins)
             if self._recall.scale:
-                self._watermark.note_page(identifiers, numbers, form)
+                if isinstance(self._step.bean, tuple | list):  # each type has identifiers of its own
+                    identifiers = [
+                        f"{kind.__name__} {each!r}" for kind, each in zip(page.kinds, identifiers, strict=True)
+                    ]
+                self._watermark.note_page(identifiers, page.numbers, page.form)
             self.inner.confirm(origins)
-            if records:
-                self._chain.add(_encode(identifiers), beans, records, False)
+            if page.kinds:
+                self._chain.add(_encode(identifiers if page.beans else []), page.beans, len(page.kinds), False)
         if not (self._is_fetching or self._stored):
             self._chain.add(_encode(self._watermark.cursor()), NO_BEANS, 0, True)
 
@@ -85,9 +105,11 @@ class Merged(FetcherWrapper):
         recall, parent = self._recall, self._step.parent
         address = self.address().encode(errors="surrogatepass")
         # A request says which records it is for, however the parent's other fields change.
-        about = [b"" if address and not recall.reads_parent else identity_of(parent)]
-        if recall.scale is None or (address and recall.reads_parent):
+        is_by_request = address and not recall.reads_parent
+        about = [b"" if is_by_request else identity_of(parent)]
+        if recall.scale is None or not is_by_request:
             about.append(content_of(parent))
+            self._follows_parent = parent is not None
         parts = [part for part in about if part is not None]
         chain = Chain(recall.shelf, digest(recall.mark, address, *parts) if parts == about else None)
         if not chain.is_complete:

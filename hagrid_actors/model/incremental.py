@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -54,7 +55,7 @@ class Incremental(Reuse):
         full_every: timedelta = WEEK,
     ) -> None:
         super().__init__(full_every)
-        if not (isinstance(overlap, int | float) and overlap >= 0 and (format is None or callable(format))):
+        if not (isinstance(overlap, int | float) and 0 <= overlap < math.inf and (format is None or callable(format))):
             raise ConnectorError("Incremental's overlap must be a number, 0 or more, and its format a function")
         self.keys = split(field)
         self.param = param
@@ -67,8 +68,9 @@ class Incremental(Reuse):
                 raise ConnectorError(
                     f"{step} is incremental, so {bean.__name__} needs a unique_identifier() to match its versions"
                 )
+        fetched = [bean for bean in beans if overrides(bean, "map")] or beans  # the pieces need no such field
         try:
-            kinds = set(field_types(beans, self.keys))
+            kinds = set(field_types(fetched, self.keys))
         except LookupError as error:
             raise ConnectorError(f"{step}.incremental: {error}") from None
         if len(kinds) > 1 or not kinds <= {datetime, date, str, int, float}:
