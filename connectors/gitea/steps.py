@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from requests import Response
+
 from connectors.gitea.assets import Author, Comment, Issue, Label, Organisation, Repository, User
-from hagrid_actors import HttpStep, Incremental, PageNumber, ParentStep, Step, fresh_hierarchy
+from hagrid_actors import HttpStep, Incremental, PageNumber, ParentStep, Retry, Step, fresh_hierarchy
 
 REPOSITORY = "/api/v1/repos/{Organisation.username}/{Repository.name}"
 
@@ -60,9 +62,21 @@ class Comments(HttpStep):
     """Fetched each time, since editing a comment leaves its issue unchanged."""
 
     bean, path, paginator = Comment, REPOSITORY + "/issues/{parent.number}/comments", None
+    skip_statuses = (404,)  # a stored issue has since been deleted
 
     def should_proceed(self) -> bool:
         return bool(self.parent.comments)
+
+    def check(self, response: Response) -> None:
+        """Gitea answers 500 for the comments of a deleted issue. Only the issue's own URL tells that from a fault."""
+        is_for_comments = response.url.partition("?")[0].endswith("/comments")
+        if is_for_comments and response.status_code == 500:
+            issue = self.first_request()
+            issue.url = str(issue.url).removesuffix("/comments")
+            raise Retry("HTTP 500 for an issue's comments", request=issue)
+        super().check(response)
+        if not is_for_comments:
+            raise Retry("HTTP 500 for the comments of an issue that exists", request=self.first_request())
 
 
 @fresh_hierarchy(parent=(Issues, Comments))

@@ -1,11 +1,13 @@
 """The Gitea connector against a fake with Gitea's quirks. tests/real_servers has the real one."""
 
+from datetime import datetime
+
 import pytest
 
 from connectors.gitea import AuthoredIssue, Comment, Issue, Label, Organisation, Repository, User, connector
 from hagrid_actors import SyncStatus
 from tests.support.helpers import causes
-from tests.support.server import Reply
+from tests.support.server import Reply, in_turn
 
 BUSY = "/api/v1/repos/org-1/busy"
 DATES = {"created_at": "2025-01-02T03:04:05+01:00", "updated_at": "2025-02-03T04:05:06Z"}
@@ -44,6 +46,8 @@ def issues(api):
 
     def list_issues(call):
         found = [row for row in rows if call.query.get("state", "open") in ("all", row["state"])]
+        if since := call.query.get("since"):
+            found = [row for row in found if datetime.fromisoformat(row["updated_at"]) >= datetime.fromisoformat(since)]
         return page_of([row for row in found if call.query.get("type") != "issues" or "pull_request" not in row], call)
 
     def list_labels(call):
@@ -114,3 +118,37 @@ def test_one_organisation_can_be_named_and_a_wrong_name_fails(sync_of, api, issu
     assert ids(sync_of(connector, baggage={"org": "org-2"}), Organisation) == [2]
     assert not api.calls_to("/api/v1/orgs")
     assert "404" in causes(sync_of(connector, baggage={"org": "org-2/labels"}))
+
+
+def test_a_second_sync_asks_for_changed_issues_and_equals_a_full_one(sync_of, api, issues):
+    issues[0]["updated_at"] = "2025-03-01T01:00:00+01:00"
+    sync_of(connector)
+    issues[1] |= {"title": "edited", "user": user(COMMENTER), "updated_at": "2025-04-01T00:00:00Z"}
+    issues.append(issue(200, updated_at="2025-04-01T00:00:00Z"))
+    api.calls.clear()
+    merged = sync_of(connector)
+    assert [call.query["since"] for call in api.calls_to(f"{BUSY}/issues")] == ["2025-02-28T23:59:59Z"]
+    assert merged.report.steps["Issues"].reused == len(MANY) - 2
+    full = sync_of(connector, full=True)
+    for kind in (Issue, Comment, User, AuthoredIssue):
+        assert sorted(map(repr, merged.consumer.get_assets(kind))) == sorted(map(repr, full.consumer.get_assets(kind)))
+
+
+@pytest.mark.parametrize("status", [404, 500])
+def test_a_deleted_issue_stays_without_its_comments_until_a_full_sync(sync_of, api, issues, status):
+    sync_of(connector)
+    del issues[6]
+    api.route(f"{BUSY}/issues/1007/comments", Reply(status=status))
+    sync = sync_of(connector)
+    assert (ids(sync, Issue), ids(sync, Comment)) == ([*MANY], [])
+    assert 7 not in ids(sync_of(connector, full=True), Issue)
+
+
+def test_a_500_for_the_comments_of_an_issue_that_exists_is_retried_and_then_fails(sync_of, api, issues):
+    api.route(f"{BUSY}/issues/1007", issue(7))
+    api.route(
+        f"{BUSY}/issues/1007/comments",
+        in_turn(Reply(status=500), [{"id": 1, "body": "", "user": user(1), **DATES}], Reply(status=500)),
+    )
+    assert ids(sync_of(connector), Comment) == [1]
+    assert "HTTP 500" in causes(sync_of(connector))

@@ -38,7 +38,8 @@ def server():
         call("POST", f"{busy}/contents/file", content="aGk=", new_branch="change")
         call("POST", f"{busy}/pulls", title="no issue", base="main", head="change")
         call("DELETE", "/admin/users/user-3")
-        yield SimpleNamespace(url=url, auth=BearerToken(reader), labels=labels, issues=issues, comments=comments)
+        made = {"labels": labels, "issues": issues, "comments": comments}
+        yield SimpleNamespace(url=url, auth=BearerToken(reader), call=call, **made)
 
 
 def values(sync, kind, name):
@@ -72,3 +73,35 @@ def test_a_visitor_gets_what_is_public_in_one_organisation(system, server):
 def test_a_user_who_is_no_member_is_not_failed_by_repositories_that_they_cannot_see(system, server):
     sync = system.start_sync(connector, base_url=server.url, auth=("user-1", "for-tests"), only=[Repository])
     assert values(sync, Repository, "full_name") == ["org-1/busy", "org-2/no.issues"]
+
+
+def test_a_second_sync_asks_only_for_changed_issues_and_equals_a_full_one(system, server):
+    """It changes the server, so it comes last."""
+    call, busy = server.call, "/repos/org-1/busy"
+
+    def assets(**options):
+        sync = system.start_sync(connector, base_url=server.url, auth=server.auth, **options)
+        found = {kind: {each.id: each for each in sync.consumer.get_assets(kind)} for kind in (Issue, Comment, User)}
+        return found, sync.report.steps["Issues"]
+
+    before, _ = assets()
+    call("POST", f"{busy}/issues", title="new")
+    call("POST", "/repos/org-1/secret/issues", title="the first here")
+    call("PATCH", f"{busy}/issues/3", title="edited")
+    call("PATCH", f"{busy}/issues/4", state="closed")
+    call("POST", f"{busy}/issues/5/comments", body="the first here")
+    call("POST", f"{busy}/issues/6/labels", labels=[server.labels[1]["id"]])
+    call("PATCH", f"{busy}/issues/7", body="edited")
+    call("PATCH", f"{busy}/issues/comments/{server.comments[0]['id']}", body="edited")
+    call("DELETE", f"{busy}/issues/comments/{server.comments[1]['id']}")
+    merged, counts = assets()
+    assert merged == assets(full=True)[0]
+    assert len(merged[Issue]) == len(before[Issue]) + 2
+    assert counts.requests == 3 and counts.reused > len(before[Issue]) / 2
+
+    deleted = server.issues[4]  # it has a comment, which is asked for
+    call("DELETE", f"{busy}/issues/{deleted['number']}")
+    stale, _ = assets()
+    assert deleted["id"] in stale[Issue]
+    assert {each.issue_id for each in stale[Comment].values()} == {server.issues[0]["id"]}
+    assert deleted["id"] not in assets(full=True)[0][Issue]
