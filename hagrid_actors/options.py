@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from hagrid_actors.http.session import Auth
+from hagrid_actors.model.connector import Connector
 from hagrid_actors.model.errors import ConfigError
 from hagrid_actors.model.paths import suggest
 from hagrid_actors.model.sink import Sink
@@ -38,7 +39,9 @@ class SyncOptions(TypedDict, total=False):
     """Seconds from `start`, any wait for its turn included, after which the sync is stopped and FAILED."""
 
 
-def check_options(options: SyncOptions) -> None:
+def check_options(connector: object, options: SyncOptions) -> None:
+    if not isinstance(connector, Connector | None):
+        raise ConfigError(f"expected a Connector(steps=[...]), not {connector!r}")
     for name in options.keys() - SyncOptions.__annotations__.keys():
         raise TypeError(f"a sync has no option {name!r}; {suggest(name, SyncOptions.__annotations__)}")
     limit, deadline, sinks = options.get("limit"), options.get("deadline"), options.get("sinks") or ()

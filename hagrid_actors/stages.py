@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from hagrid_actors.model.activity import StepSnapshot, SyncSnapshot, Waiting
 from hagrid_actors.model.ledger import Ledger
 from hagrid_actors.model.report import SyncStatus
-from hagrid_actors.model.sink import Sink
 from hagrid_actors.processor.task import ProcessorTask
+from hagrid_actors.publisher.outlets import Outlets
 from hagrid_actors.publisher.publisher import Publisher
 from hagrid_actors.publisher.results import Results
 from hagrid_actors.runtime.actor import Ref
@@ -23,21 +23,21 @@ class Stages:
         self,
         run: Run,
         results: Results,
-        sinks: Sequence[Sink],
+        outlets: Outlets,
         interrupt: Callable[[], None],
         conclude: Callable[[SyncStatus], None],
     ) -> None:
         self.run = run
         self.share = Share(run.abort)
-        self.has_sinks = bool(sinks)
+        self.has_sinks = bool(outlets.sinks)
         self.interrupt = interrupt
         self.conclude = conclude
         self._results = results
-        self._sinks = sinks
+        self._outlets = outlets
 
     def start_stages(self, started: list[Ref]) -> None:
         run = self.run
-        run.publisher = Publisher.start(run, self._results, self._sinks)
+        run.publisher = Publisher.start(run, self._results, self._outlets)
         started.append(run.publisher)
         for _ in range(run.processor_count):
             run.processors.append(ProcessorTask.start(run))

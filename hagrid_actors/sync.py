@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from typing import Any, Protocol, Self, TypeVar
+from uuid import uuid4
 
 import msgspec
 from msgspec import structs
@@ -26,9 +27,11 @@ from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.ledger import Ledger
 from hagrid_actors.model.report import SyncReport, SyncStatus
 from hagrid_actors.model.secrets import without_credentials
+from hagrid_actors.model.sink import Sink
 from hagrid_actors.model.totals import Totals
 from hagrid_actors.options import SyncOptions
 from hagrid_actors.publisher.consumer import Consumer, checked, require_started, wait_for_end
+from hagrid_actors.publisher.outlets import Outlets
 from hagrid_actors.publisher.results import Results
 from hagrid_actors.runtime.actor import tell
 from hagrid_actors.runtime.messages import Start
@@ -88,6 +91,7 @@ class Sync:
         self._began: float | None = None
         self._deadline: Alarm | None = None
         self._ending = False
+        self._id: str | None = None
         self._when_done: list[Callable[[Sync], object]] | None = []
 
     def __repr__(self) -> str:
@@ -190,6 +194,10 @@ class Sync:
             self._results.wait()
         self._results.free()
 
+    def _join_fleet(self, id: str, shared_usage: Sink) -> None:
+        self._id = id
+        self._options["sinks"] = [*(self._options["sinks"] or ()), shared_usage]
+
     def _expire(self) -> None:
         waits = "; ".join(self._snapshot().waiting_on)
         problem = Problem(f"not finished within its deadline of {self._options['deadline']:g} s; it waited on {waits}")
@@ -220,11 +228,10 @@ class Sync:
             self._began = time.monotonic()
             run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._options.get("limit"))
             setups = self.traverser_config._attach(budgets, weakref.ref(self))
-            sinks = list(self._options["sinks"] or ())
             if infra := self._infra(run):
-                sinks.append(infra)
                 setups = [structs.replace(setup, plan=infra.wrap(setup.plan)) for setup in setups]
-            stages = Stages(run, self._results, sinks, self._session.interrupt, self._conclude)
+            outlets = Outlets(run, self._options["sinks"] or (), infra)
+            stages = Stages(run, self._results, outlets, self._session.interrupt, self._conclude)
             try:
                 tell(DagTraversal.start(run, stages, host.pool, stages.share, setups), Start())
             except RuntimeError as error:
@@ -244,7 +251,9 @@ class Sync:
             **{f"baggage[{key}]": v for key, v in without_credentials(self.baggage).items()},
         }
         steps = [step.__name__ for step in self.connector.steps]
-        wishes = Wishes(options.get("resume", False), options.get("full", False), inputs, steps)
+        wishes = Wishes(
+            self._id or uuid4().hex, options.get("resume", False), options.get("full", False), inputs, steps
+        )
         return Infra(store, run, self.traverser_config._leases, wishes)
 
     def _conclude(self, status: SyncStatus) -> None:

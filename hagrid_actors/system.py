@@ -50,9 +50,7 @@ class ActorSystem:
 
     def create_sync(self, connector: Connector | None = None, **options: Unpack[SyncOptions]) -> Sync:
         """A sync to configure, and then to `start`. What is left out comes from the `connector:` settings."""
-        check_options(options)
-        if not isinstance(connector, Connector | None):
-            raise ConfigError(f"expected a Connector(steps=[...]), not {connector!r}")
+        check_options(connector, options)
         if options.get("resume") and not self._host.store.is_durable:
             logging.getLogger("hagrid_actors").warning(
                 "resume starts afresh, as only `infra: {type: sqlite}` keeps a journal"

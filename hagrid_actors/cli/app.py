@@ -62,6 +62,12 @@ def run(
         str | None,
         typer.Option(metavar="SINK", help="jsonl:FOLDER, parquet:FOLDER, sqlite:FILE, singer or singer:COMMAND."),
     ] = None,
+    tenants: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Sync each tenant that this YAML file lists.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the tenants on this Dask cluster.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on the unfinished sync, if there is one.")] = False,
     full: Annotated[bool, typer.Option("--full", help="Fetch everything, also in incremental steps.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log retries, skips and failures as they happen.")] = False,
@@ -77,7 +83,9 @@ def run(
     if verbose:
         logging.basicConfig(format="%(asctime)s %(message)s", handlers=[_AboveProgress()])
         EVENTS.setLevel(logging.INFO)
-    raise typer.Exit(run_config(config, RunOptions(only or [], limit, out, tracebacks, resume, full)))
+    raise typer.Exit(
+        run_config(config, RunOptions(only or [], limit, out, tracebacks, resume, full, tenants, scheduler))
+    )
 
 
 @app.command()

@@ -12,11 +12,13 @@ from hagrid_actors.cli.out import sink_named
 from hagrid_actors.cli.progress import watch
 from hagrid_actors.cli.project import load_connector
 from hagrid_actors.cli.summary import print_summary
+from hagrid_actors.cli.tenants import read_tenants, run_tenants
 from hagrid_actors.cli.terminal import open_console
 from hagrid_actors.cli.trial import Trial
 from hagrid_actors.config_file import load_config
 from hagrid_actors.model.config import MemoryInfraConfig
 from hagrid_actors.model.errors import ConfigError
+from hagrid_actors.options import SyncOptions
 from hagrid_actors.sinks.from_config import sink_from
 from hagrid_actors.sinks.singer import Singer
 from hagrid_actors.system import ActorSystem
@@ -29,10 +31,16 @@ class RunOptions(Struct, frozen=True):
     tracebacks: bool
     resume: bool
     full: bool
+    tenants: Path | None
+    scheduler: str | None
 
 
 def run_config(path: Path, options: RunOptions) -> ExitCode:
     is_trial = bool(options.only or options.limit)
+    if options.scheduler and not options.tenants:
+        raise ConfigError("--scheduler needs --tenants FILE")
+    if options.tenants and is_trial:
+        raise ConfigError("--only and --limit are for a trial of one tenant: leave out --tenants")
     config = load_config(path)
     if is_trial:  # its part of the data must not replace the whole, in the usual sinks or in the store
         if options.resume:
@@ -41,17 +49,21 @@ def run_config(path: Path, options: RunOptions) -> ExitCode:
     with ActorSystem(config) as system, ExitStack() as stack:
         sinks = list(map(sink_from, config.sinks)) if options.out is None else [sink_named(options.out)]
         if any(isinstance(sink, Singer) and not sink.command for sink in sinks):
+            if options.scheduler:
+                raise ConfigError("a worker's standard output leads nowhere: give the Singer sink its target's command")
             stack.enter_context(redirect_stdout(sys.stderr))  # standard output is the target's, even if a hook prints
         console = open_console(sys.stdout)
         connector = load_connector(system, path)
+        whole = SyncOptions(sinks=sinks, keep=False, resume=options.resume, full=options.full)
+        if options.tenants:
+            tenants = [whole | tenant for tenant in read_tenants(options.tenants)]
+            return run_tenants(system, connector, tenants, options.scheduler, console)
         if is_trial:
             trial = Trial(connector, options.only)
             sync = system.start_sync(trial.connector, only=trial.only, limit=options.limit, sinks=sinks)
             report = watch(sync, hidden_step=trial.sampler)
             trial.print_records(console, sync)
         else:
-            report = watch(
-                system.start_sync(connector, sinks=sinks, keep=False, resume=options.resume, full=options.full)
-            )
+            report = watch(system.start_sync(connector, **whole))
         print_summary(console, report, options.tracebacks)
     return ExitCode.of(report)

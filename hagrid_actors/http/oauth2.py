@@ -83,6 +83,13 @@ class OAuth2(Credentials):
         self._lock = threading.Lock()
         self._unreported: deque[Tokens] = deque()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process has its own lock and clock."""
+        return vars(self) | {"_lock": None, "_stale_at": math.inf, "_refusal": (0.0, ""), "_unreported": deque()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def __call__(self, request: PreparedRequest) -> PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._latest}"
         return request

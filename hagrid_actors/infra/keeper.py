@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol
-from uuid import uuid4
 
 from msgspec import Struct, structs
 
@@ -58,6 +57,8 @@ class Leases(Protocol):
 
 
 class Wishes(Struct, frozen=True):
+    id: str
+    """A journal with the same is resumed unasked: it is from this very sync, on a worker that was lost."""
     resume: bool
     full: bool
     inputs: Mapping[str, Any]
@@ -95,7 +96,7 @@ class Infra(SinkWriter):
                 fetcher = Journaled(fetcher, step.parent, shelf, self._run.ledger.secrets, by_content)
             return Merged(fetcher, step, recall) if recall else fetcher
 
-        needs_no_permit = plan.may_need_no_call or bool(plan.incremental) or self._wishes.resume
+        needs_no_permit = plan.may_need_no_call or bool(plan.incremental) or self._store.is_durable
         return structs.replace(plan, make_fetcher=make_fetcher, may_need_no_call=needs_no_permit)
 
     def open(self, namespace: str, assets: Sequence[type[Asset]]) -> SinkWriter:
@@ -136,12 +137,12 @@ class Infra(SinkWriter):
 
     def _take_up(self, logs: Logs, success: Success | None) -> Attempt:
         """The unfinished sync, if there is one and it is to be resumed; or else a new one."""
-        wishes, fresh = self._wishes, Attempt(uuid4().hex, time.time(), self._wishes.full, self._inputs)
+        wishes, fresh = self._wishes, Attempt(self._wishes.id, time.time(), self._wishes.full, self._inputs)
         if logs.journal is None:
             return fresh
         earlier = logs.journal.fact("sync", Attempt)
         if earlier and not (success and success.id == earlier.id):  # a kill may have come just before its removal
-            if wishes.resume:
+            if wishes.resume or earlier.id == wishes.id:
                 self._refuse_changes(logs.journal, earlier)
                 logs.journal.begin()
                 self._run.ledger.resumed = True

@@ -63,6 +63,19 @@ class ConnectorConfig(Section):
         return f"ConnectorConfig(package={self.package!r}, ...)"  # the URL and the baggage may hold secrets
 
 
+class TenantConfig(Section):
+    namespace: Annotated[str, Meta(min_length=1)]
+    base_url: str | None = None
+    auth: AuthConfig | None = None
+    baggage: dict[str, Any] = {}
+
+
+class TenantsConfig(Section):
+    """The file of `hagrid run --tenants`."""
+
+    tenants: list[TenantConfig] = []
+
+
 class SystemConfig(Section):
     max_active_syncs: Count = 32
 

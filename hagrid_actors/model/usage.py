@@ -16,6 +16,12 @@ class Usage(Struct, frozen=True):
     """Calls that may have been made after this was written."""
     settled_by: float
     paused_until: float
+    seconds: float = 0
+    """The limit's duration."""
+
+    @property
+    def matters_until(self) -> float:
+        return max(self.paused_until, self.settled_by + self.seconds)
 
 
 Usages = dict[str, Usage]

@@ -16,14 +16,16 @@ from hagrid_actors.runtime.run import Run
 class Outlets:
     """Used by the Publisher. A sink that raises fails the whole sync at once."""
 
-    def __init__(self, run: Run, sinks: Sequence[Sink]) -> None:
+    def __init__(self, run: Run, sinks: Sequence[Sink], store: Sink | None) -> None:
+        """`store` is the first to open and the last to commit."""
         self._run = run
-        self._sinks = sinks
+        self._store = store
+        self.sinks = [store, *sinks] if store else sinks
         self._writers: list[tuple[str, SinkWriter]] = []
 
     def open(self) -> None:
         run = self._run
-        for sink in reversed(self._sinks):  # the last to commit is the first to open
+        for sink in self.sinks:
             name = type(sink).__name__
             if not run.halted:
                 self._guarded(name, "open", partial(self._open, name, sink))
@@ -55,7 +57,7 @@ class Outlets:
         writer = sink.open(self._run.ledger.namespace, tuple(self._run.plan.published))
         if not isinstance(writer, SinkWriter):
             raise Fail(f"it must return a SinkWriter, not {type(writer).__name__}")
-        self._writers.insert(0, (name, writer))
+        self._writers.insert(len(self._writers) - bool(self._store), (name, writer))
         for hook in ("write", "prepare", "commit", "abort"):
             require_plain(getattr(writer, hook), f"{type(writer).__name__}.{hook}")
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from hagrid_actors.model.sink import Sink
 from hagrid_actors.publisher.outlets import Outlets
 from hagrid_actors.publisher.results import Results
 from hagrid_actors.runtime.actor import tell, unexpected
@@ -16,9 +14,9 @@ from hagrid_actors.runtime.run import Run, SyncActor
 class Publisher(SyncActor):
     """The one writer of a sync's results and sinks."""
 
-    def __init__(self, run: Run, results: Results, sinks: Sequence[Sink]) -> None:
+    def __init__(self, run: Run, results: Results, outlets: Outlets) -> None:
         super().__init__(run)
-        self._outlets = Outlets(run, sinks)
+        self._outlets = outlets
         self._results = results
         self._tables = results.tables
         senders = run.senders()

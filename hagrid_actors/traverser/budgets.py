@@ -117,7 +117,7 @@ class Budget:
         unsettled = self.in_flight + leased if seconds else 0
         # A pause that is over would begin again if the clock were put back.
         paused_until = self.paused_until + offset if self.paused_until > time.monotonic() else 0
-        return Usage(owner, list(returns.items()), unsettled, settled_by, paused_until)
+        return Usage(owner, list(returns.items()), unsettled, settled_by, paused_until, seconds)
 
     def take_up(self, usage: Usage) -> None:
         """Count the calls that another process has made."""

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from hagrid_actors.model.usage import Usages
+from hagrid_actors.model.usage import Usage, Usages
 from hagrid_actors.traverser.budgets import Budget, Budgets, Permits
 
 _LEASES_IN_A_LIMIT = 20
@@ -21,20 +21,27 @@ class Leases:
         self._budgets = budgets
         self._named = named
         self._longest_call = longest_call
-        self._save: Callable[[Usages], None] | None = None
+        self._savers: list[Callable[[Usages], None]] = []
+        self._taken_up: list[tuple[str, Usage]] = []
         self._left: Counter[Permits] = Counter()
         self._expiry = 0.0
         self._lock = threading.Lock()
 
     def begin(self, earlier: Usages, save: Callable[[Usages], None]) -> None:
+        """Once for each place that keeps the record: the store, and a Fleet's scheduler."""
         with self._budgets.lock:
             for name, usage in earlier.items():
-                if name in self._named and usage.owner != self._budgets.identity:
+                if (
+                    name in self._named
+                    and usage.owner != self._budgets.identity
+                    and (name, usage) not in self._taken_up
+                ):
                     self._named[name].take_up(usage)
-        self._save = save
+        self._taken_up += earlier.items()
+        self._savers.append(save)
 
     def before_call(self, permits: Permits) -> None:
-        if self._save is None or not (limits := [budget.limit.calls for budget in permits.budgets if budget.limit]):
+        if not self._savers or not (limits := [budget.limit.calls for budget in permits.budgets if budget.limit]):
             return
         with self._lock:
             if self._left[permits] <= 0 or time.monotonic() > self._expiry:
@@ -46,8 +53,10 @@ class Leases:
     def end(self) -> None:
         with self._lock:
             self._left.clear()
-            self._write()
-            self._save = None
+            try:
+                self._write()
+            finally:
+                self._savers = []
 
     def _write(self) -> None:
         settled_by = time.time() + _LEASE_SECONDS + self._longest_call
@@ -56,8 +65,8 @@ class Leases:
                 name: budget.usage(self._budgets.identity, self._leased(budget), settled_by)
                 for name, budget in self._named.items()
             }
-        if self._save:
-            self._save(usages)
+        for save in self._savers:
+            save(usages)
 
     def _leased(self, budget: Budget) -> int:
         return sum(left for permits, left in self._left.items() if budget in permits.budgets)

@@ -1,0 +1,132 @@
+"""`hagrid run --tenants`."""
+
+from __future__ import annotations
+
+import os
+import queue
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from hagrid_actors.cli.exit_codes import ExitCode
+from hagrid_actors.cli.terminal import print_line
+from hagrid_actors.config_file import convert, read_yaml
+from hagrid_actors.http.auth_config import credentials_from
+from hagrid_actors.model.config import TenantsConfig
+from hagrid_actors.model.connector import Connector
+from hagrid_actors.model.errors import ConfigError, HagridError, SyncIncomplete, needing_extra
+from hagrid_actors.model.report import SyncReport, SyncStatus
+from hagrid_actors.options import SyncOptions
+from hagrid_actors.system import ActorSystem
+
+_MOST_BYTES = 2**25
+_CONNECT_SECONDS = 10
+
+Ending = tuple[str, Callable[[], SyncReport]]
+"""A namespace, and what gives its report or raises."""
+
+
+def read_tenants(path: Path) -> list[SyncOptions]:
+    data = read_yaml(path, _MOST_BYTES)
+    listed = convert({"tenants": data} if isinstance(data, list) else data, TenantsConfig, os.fspath(path)).tenants
+    if not listed:
+        raise ConfigError(f"{path} lists no tenant: write one `- namespace: NAME` for each")
+    for namespace, count in Counter(tenant.namespace for tenant in listed).most_common(1):
+        if count > 1:
+            raise ConfigError(f"{path}: the namespace {namespace!r} is repeated")
+    tenants = []
+    for tenant in listed:
+        options = SyncOptions(namespace=tenant.namespace, base_url=tenant.base_url, baggage=tenant.baggage)
+        with _naming(tenant.namespace):
+            if tenant.auth:
+                options["auth"] = credentials_from(tenant.auth)
+        tenants.append(options)
+    return tenants
+
+
+def run_tenants(
+    system: ActorSystem, connector: Connector, tenants: Sequence[SyncOptions], scheduler: str | None, console: Console
+) -> ExitCode:
+    for tenant in tenants:  # a mistake in any must come before the first request
+        with _naming(tenant["namespace"]):
+            system.create_sync(connector, **tenant)
+    ended: queue.SimpleQueue[Ending] = queue.SimpleQueue()
+    if scheduler is None:
+        for tenant in tenants:
+            system.start_sync(connector, **tenant).add_done_callback(
+                lambda sync: ended.put((sync.namespace, sync.wait))
+            )
+        return _follow(ended, len(tenants), console)
+    with _fleet_at(scheduler, system) as fleet:
+        for tenant in tenants:
+            fleet.submit(connector, **tenant).add_done_callback(partial(_note_future, ended, tenant["namespace"]))
+        return _follow(ended, len(tenants), console)
+
+
+def _note_future(ended: queue.SimpleQueue[Ending], namespace: str, future: Any) -> None:
+    ended.put((namespace, future.result))
+
+
+@contextmanager
+def _naming(namespace: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"the tenant {namespace!r}: {error}") from None
+
+
+@contextmanager
+def _fleet_at(address: str, system: ActorSystem) -> Iterator[Any]:
+    with needing_extra("dask", "--scheduler"):
+        from distributed import Client
+
+        from hagrid_actors.fleet import Fleet
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"can't reach a Dask scheduler at {address}: {error}") from None
+    with client, Fleet(client, system.config) as fleet:
+        yield fleet
+
+
+def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console) -> ExitCode:
+    """A line for each tenant as it ends, above a bar where there is a terminal."""
+    counts: Counter[str] = Counter()
+    columns = (TextColumn("tenants"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    is_live = console.is_terminal and sys.stderr.isatty()
+    try:
+        with Progress(*columns, console=console, transient=True, disable=not is_live) as progress:
+            task = progress.add_task("", total=total)
+            while counts.total() < total:
+                namespace, report = ended.get()
+                status, about = _outcome(report)
+                counts[status.name] += 1
+                colour = "green" if status is SyncStatus.SUCCESSFUL else "red"
+                print_line(console, f"[{counts.total()}/{total}] {namespace}: {status.name}{about}", colour)
+                progress.advance(task)
+    except KeyboardInterrupt:
+        counts[SyncStatus.CANCELLED.name] += total - counts.total()
+        outcome = ExitCode.CANCELLED
+    else:
+        outcome = ExitCode.SUCCESSFUL if counts[SyncStatus.SUCCESSFUL.name] == total else ExitCode.FAILED
+    print_line(console, ", ".join(f"{count:,} {status}" for status, count in counts.items()), "bold")
+    return outcome
+
+
+def _outcome(result: Callable[[], SyncReport]) -> tuple[SyncStatus, str]:
+    try:
+        report = result()
+    except SyncIncomplete as error:
+        report = error.report
+    except Exception as error:  # such as Dask's own, for a task whose workers were lost too often
+        return SyncStatus.FAILED, f": {error if isinstance(error, HagridError) else repr(error)}"
+    requests, assets = sum(s.requests for s in report.steps.values()), sum(a.published for a in report.assets.values())
+    causes = report.explain(most=1).partition("\n")[2]
+    return report.status, f" in {report.seconds:.1f} s, {requests:,} requests, {assets:,} assets\n{causes}".rstrip()

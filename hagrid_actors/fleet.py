@@ -1,0 +1,84 @@
+"""Runs syncs on a Dask cluster. It needs the extra `[dask]`."""
+
+from __future__ import annotations
+
+import threading
+from typing import Self, Unpack
+from uuid import uuid4
+
+from hagrid_actors.config_file import ConfigSource, load_config
+from hagrid_actors.model.connector import Connector
+from hagrid_actors.model.errors import UsageError, needing_extra
+from hagrid_actors.model.report import SyncReport
+from hagrid_actors.options import SyncOptions, check_options
+
+with needing_extra("dask", "hagrid_actors.fleet"):
+    from distributed import Client, Future
+
+    from hagrid_actors.cluster.order import OnEnd, Order
+    from hagrid_actors.cluster.registry import Registry
+    from hagrid_actors.cluster.worker import WorkerSystem, key_of, run_sync
+
+__all__ = ["Fleet"]
+
+
+class Fleet:
+    """One ActorSystem on each of `client`'s workers, with the settings of `config`, which are read here.
+
+    Safe from any thread. Use it as a context manager, or call `close`.
+    """
+
+    def __init__(self, client: Client, config: ConfigSource = None) -> None:
+        self.config = load_config(config)
+        self._client = client
+        self._name = f"hagrid-{uuid4().hex}"
+        self._lock = threading.Lock()
+        self._unfinished: set[Future[SyncReport]] | None = set()
+        """Dask would drop a task whose future nobody holds."""
+        client.register_plugin(Registry())
+        try:
+            client.register_plugin(WorkerSystem(self.config), name=self._name)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(
+        self, connector: Connector | None = None, *, on_end: OnEnd | None = None, **options: Unpack[SyncOptions]
+    ) -> Future[SyncReport]:
+        """Takes what `start_sync` does. The future raises as `wait` does, and cancelling it cancels the sync.
+
+        `on_end(sync)` runs on the worker when the sync has ended. Without it, assets go only to the sinks.
+        """
+        check_options(connector, options)
+        options.setdefault("keep", on_end is not None)
+        namespace = options.get("namespace", self.config.connector.namespace)
+        token = uuid4().hex
+        order = Order(connector, namespace, options, on_end)
+        with self._lock:
+            if self._unfinished is None:
+                raise UsageError("this Fleet is closed: make another")
+            future: Future[SyncReport] = self._client.submit(
+                run_sync, self._name, token, order, key=key_of(namespace, token)
+            )
+            self._unfinished.add(future)
+        future.add_done_callback(self._forget)
+        return future
+
+    def close(self) -> None:
+        """Cancel the syncs that haven't ended, and stop the workers' systems. The client stays open."""
+        with self._lock:
+            unfinished, self._unfinished = self._unfinished, None
+        if unfinished is not None:
+            self._client.cancel([future for future in unfinished if not future.done()])
+            self._client.unregister_worker_plugin(self._name)
+
+    def _forget(self, future: Future[SyncReport]) -> None:
+        with self._lock:
+            if self._unfinished is not None:
+                self._unfinished.discard(future)
