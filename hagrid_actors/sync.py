@@ -226,6 +226,7 @@ class Sync:
             if self._ending:
                 return True
             self._began = time.monotonic()
+            self._ledger.secrets.add_named(self.baggage)  # a template may put them anywhere
             run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._options.get("limit"))
             setups = self.traverser_config._attach(budgets, weakref.ref(self))
             if infra := self._infra(run):

@@ -154,7 +154,10 @@ class HttpFetcher(Fetcher):
         if self._seen and page and self._seen.has_had(page):
             if self._is_probing:
                 return Fetched(None, last=True)
-            raise Fail("the server sent the same records again, so paging would loop: it ignores the paginator's param")
+            raise Fail(
+                "the server sent the same records again, so paging may loop: it ignores the paginator's param, "
+                "or a page's worth of new rows has pushed them along"
+            )
         try:
             self._note_progress(response, records, page)
             following = step.next_request(request, response)

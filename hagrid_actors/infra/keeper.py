@@ -81,13 +81,9 @@ class Infra(SinkWriter):
         self._marks: dict[str, dict[str, str]] = {}
         """For each step that has no page in the journal yet."""
         self._marks_lock = threading.Lock()
-        self._knows_baggage = False
 
     def wrap(self, plan: StepPlan) -> StepPlan:
         def make_fetcher(step: Step) -> Fetcher:
-            if not self._knows_baggage:  # a template may put it anywhere
-                self._run.ledger.secrets.add_named(step.sync.baggage)
-                self._knows_baggage = True
             fetcher = plan.make_fetcher(step)
             recall = self._recalls.get(plan.step)
             if shelf := self._journal.get(plan.step):

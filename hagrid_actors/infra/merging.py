@@ -60,7 +60,6 @@ class Merged(FetcherWrapper):
         self._is_fetching = True
         self._watermark = Watermark(None, recall.began)
         self._unconfirmed: _Unconfirmed | None = None
-        self._follows_parent = False
 
     def is_free(self) -> bool:
         if self._chain is None:
@@ -70,10 +69,7 @@ class Merged(FetcherWrapper):
     def fetch_page(self) -> Fetched:
         if not self._is_fetching:
             return self._from_store()
-        assert self._chain is not None
         fetched = self.call()
-        if fetched.source == "replayed" and self._follows_parent:
-            self._chain.is_open = False  # the journal doesn't say for which version of the parent it was fetched
         beans, scale = fetched.beans or [], self._recall.scale
         self._watermark.note_source(fetched.clock_lag, fetched.has_shrunk)
         numbers, form = scale.numbers(beans) if scale else ([], None)
@@ -109,7 +105,6 @@ class Merged(FetcherWrapper):
         about = [b"" if is_by_request else identity_of(parent)]
         if recall.scale is None or not is_by_request:
             about.append(content_of(parent))
-            self._follows_parent = parent is not None
         parts = [part for part in about if part is not None]
         chain = Chain(recall.shelf, digest(recall.mark, address, *parts) if parts == about else None)
         if not chain.is_complete:
