@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
+from contextlib import suppress
 from typing import Self, Unpack
 from uuid import uuid4
 
 from hagrid_actors.config_file import ConfigSource, load_config
 from hagrid_actors.model.connector import Connector
-from hagrid_actors.model.errors import UsageError, needing_extra
+from hagrid_actors.model.errors import ConfigError, UsageError, needing_extra
 from hagrid_actors.model.report import SyncReport
 from hagrid_actors.options import SyncOptions, check_options
 
@@ -16,8 +17,8 @@ with needing_extra("dask", "hagrid_actors.fleet"):
     from distributed import Client, Future
 
     from hagrid_actors.cluster.order import OnEnd, Order
-    from hagrid_actors.cluster.registry import Registry
-    from hagrid_actors.cluster.worker import WorkerSystem, key_of, run_sync
+    from hagrid_actors.cluster.registry import Registry, key_of, plugin_prefix
+    from hagrid_actors.cluster.worker import WorkerSystem, run_sync
 
 __all__ = ["Fleet"]
 
@@ -31,15 +32,20 @@ class Fleet:
     def __init__(self, client: Client, config: ConfigSource = None) -> None:
         self.config = load_config(config)
         self._client = client
-        self._name = f"hagrid-{uuid4().hex}"
+        self._name = plugin_prefix(client.id) + uuid4().hex
         self._lock = threading.Lock()
         self._unfinished: set[Future[SyncReport]] | None = set()
         """Dask would drop a task whose future nobody holds."""
-        client.register_plugin(Registry())
+        if client.asynchronous:
+            raise UsageError("a Fleet needs a blocking Client: leave out asynchronous=True")
         try:
+            client.register_plugin(Registry())
             client.register_plugin(WorkerSystem(self.config), name=self._name)
-        except BaseException:
-            self.close()
+        except BaseException as error:
+            with suppress(Exception):  # a worker that never took the plugin has none to remove
+                self.close()
+            if isinstance(error, ImportError):
+                raise ConfigError(f"install hagrid-actors on the scheduler and on each worker: {error}") from None
             raise
 
     def __enter__(self) -> Self:
@@ -74,7 +80,7 @@ class Fleet:
         """Cancel the syncs that haven't ended, and stop the workers' systems. The client stays open."""
         with self._lock:
             unfinished, self._unfinished = self._unfinished, None
-        if unfinished is not None:
+        if unfinished is not None and self._client.status == "running":  # else the scheduler has done both
             self._client.cancel([future for future in unfinished if not future.done()])
             self._client.unregister_worker_plugin(self._name)
 

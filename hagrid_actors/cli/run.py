@@ -37,6 +37,8 @@ class RunOptions(Struct, frozen=True):
 
 def run_config(path: Path, options: RunOptions) -> ExitCode:
     is_trial = bool(options.only or options.limit)
+    if options.scheduler is not None and not options.scheduler.strip():
+        raise ConfigError("--scheduler is empty: give an address, such as tcp://HOST:8786")
     if options.scheduler and not options.tenants:
         raise ConfigError("--scheduler needs --tenants FILE")
     if options.tenants and is_trial:
@@ -57,7 +59,7 @@ def run_config(path: Path, options: RunOptions) -> ExitCode:
         whole = SyncOptions(sinks=sinks, keep=False, resume=options.resume, full=options.full)
         if options.tenants:
             tenants = [whole | tenant for tenant in read_tenants(options.tenants)]
-            return run_tenants(system, connector, tenants, options.scheduler, console)
+            return run_tenants(system, connector, tenants, options.scheduler, console, options.tracebacks)
         if is_trial:
             trial = Trial(connector, options.only)
             sync = system.start_sync(trial.connector, only=trial.only, limit=options.limit, sinks=sinks)

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from hagrid_actors.cli.exit_codes import ExitCode
-from hagrid_actors.cli.terminal import print_line
+from hagrid_actors.cli.terminal import open_console, print_line
 from hagrid_actors.config_file import convert, read_yaml
 from hagrid_actors.http.auth_config import credentials_from
 from hagrid_actors.model.config import TenantsConfig
@@ -52,7 +52,12 @@ def read_tenants(path: Path) -> list[SyncOptions]:
 
 
 def run_tenants(
-    system: ActorSystem, connector: Connector, tenants: Sequence[SyncOptions], scheduler: str | None, console: Console
+    system: ActorSystem,
+    connector: Connector,
+    tenants: Sequence[SyncOptions],
+    scheduler: str | None,
+    console: Console,
+    tracebacks: bool,
 ) -> ExitCode:
     for tenant in tenants:  # a mistake in any must come before the first request
         with _naming(tenant["namespace"]):
@@ -63,11 +68,11 @@ def run_tenants(
             system.start_sync(connector, **tenant).add_done_callback(
                 lambda sync: ended.put((sync.namespace, sync.wait))
             )
-        return _follow(ended, len(tenants), console)
+        return _follow(ended, len(tenants), console, tracebacks)
     with _fleet_at(scheduler, system) as fleet:
         for tenant in tenants:
             fleet.submit(connector, **tenant).add_done_callback(partial(_note_future, ended, tenant["namespace"]))
-        return _follow(ended, len(tenants), console)
+        return _follow(ended, len(tenants), console, tracebacks)
 
 
 def _note_future(ended: queue.SimpleQueue[Ending], namespace: str, future: Any) -> None:
@@ -93,10 +98,12 @@ def _fleet_at(address: str, system: ActorSystem) -> Iterator[Any]:
     except (OSError, ValueError) as error:
         raise ConfigError(f"can't reach a Dask scheduler at {address}: {error}") from None
     with client, Fleet(client, system.config) as fleet:
+        if not client.nthreads():
+            print_line(open_console(sys.stderr), "the cluster has no worker: waiting for one")
         yield fleet
 
 
-def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console) -> ExitCode:
+def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console, tracebacks: bool) -> ExitCode:
     """A line for each tenant as it ends, above a bar where there is a terminal."""
     counts: Counter[str] = Counter()
     columns = (TextColumn("tenants"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
@@ -106,7 +113,7 @@ def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console) -> E
             task = progress.add_task("", total=total)
             while counts.total() < total:
                 namespace, report = ended.get()
-                status, about = _outcome(report)
+                status, about = _outcome(report, tracebacks)
                 counts[status.name] += 1
                 colour = "green" if status is SyncStatus.SUCCESSFUL else "red"
                 print_line(console, f"[{counts.total()}/{total}] {namespace}: {status.name}{about}", colour)
@@ -120,7 +127,7 @@ def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console) -> E
     return outcome
 
 
-def _outcome(result: Callable[[], SyncReport]) -> tuple[SyncStatus, str]:
+def _outcome(result: Callable[[], SyncReport], tracebacks: bool) -> tuple[SyncStatus, str]:
     try:
         report = result()
     except SyncIncomplete as error:
@@ -129,4 +136,6 @@ def _outcome(result: Callable[[], SyncReport]) -> tuple[SyncStatus, str]:
         return SyncStatus.FAILED, f": {error if isinstance(error, HagridError) else repr(error)}"
     requests, assets = sum(s.requests for s in report.steps.values()), sum(a.published for a in report.assets.values())
     causes = report.explain(most=1).partition("\n")[2]
+    if tracebacks and report.failures:
+        causes += f"\n{report.failures[0].traceback or ''}"
     return report.status, f" in {report.seconds:.1f} s, {requests:,} requests, {assets:,} assets\n{causes}".rstrip()

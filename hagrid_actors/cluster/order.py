@@ -36,7 +36,9 @@ def _packed(thing: object) -> bytes:
     stream = io.BytesIO()
     try:
         _Pickler(stream).dump(thing)
-    except (TypeError, pickle.PicklingError) as error:
+    except ConnectorError:
+        raise
+    except Exception as error:  # each kind of object refuses in its own way
         raise ConfigError(f"a sync's arguments must be picklable, to reach a worker: {error}") from None
     return stream.getvalue()
 
@@ -62,4 +64,6 @@ class Order:
             options, on_end = pickle.loads(self._arguments)
             return _connector_from(self._connector) if self._connector else None, options, on_end
         except (ImportError, AttributeError) as error:
-            raise ConnectorError(f"a worker can't import the connector: {error}; install it on each") from None
+            raise ConnectorError(
+                f"a worker can't import what the sync needs: {error}; put it in a module that is installed on each"
+            ) from None

@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import msgspec
@@ -16,9 +16,10 @@ from distributed.utils import sync as run_on_loop
 from msgspec import structs
 
 from hagrid_actors.cluster.order import OnEnd, Order
+from hagrid_actors.cluster.registry import Key, key_of
 from hagrid_actors.model.beans import Asset
 from hagrid_actors.model.config import Config
-from hagrid_actors.model.errors import StoreError, UsageError
+from hagrid_actors.model.errors import StoreError, SyncIncomplete, UsageError
 from hagrid_actors.model.guard import explain
 from hagrid_actors.model.report import Incident, SyncReport, SyncStatus
 from hagrid_actors.model.sink import SinkWriter
@@ -27,14 +28,9 @@ from hagrid_actors.publisher.consumer import checked
 from hagrid_actors.sync import Sync
 from hagrid_actors.system import ActorSystem
 
-Key = tuple[str, str, str]
-
 _log = logging.getLogger("distributed.worker")
-
-
-def key_of(namespace: str, token: str) -> Key:
-    """Dask's dashboard and logs show it. The namespace is quoted, so that no control character gets into them."""
-    return "hagrid-sync", repr(namespace)[1:-1], token
+_LAST_WORDS_SECONDS = 5
+"""How long a worker that is closing waits for its tasks to hand back their namespaces."""
 
 
 class WorkerSystem(WorkerPlugin):
@@ -42,62 +38,76 @@ class WorkerSystem(WorkerPlugin):
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self.syncs: dict[Hashable, Sync] = {}
+        self.is_open = False
 
     def setup(self, worker: Worker) -> None:
         self.system = ActorSystem(self._config)
-        self.syncs: dict[Hashable, Sync] = {}
-        self.is_closing = False
+        self._task_ended = threading.Condition()
+        self.is_open = True
 
     async def teardown(self, worker: Worker) -> None:
-        self.is_closing = True
-        await asyncio.to_thread(self.system.stop)
+        if self.is_open:  # Dask also tears down what it failed to set up
+            self.is_open = False
+            await asyncio.to_thread(self._stop)
 
     def transition(self, key: Hashable, start: str, finish: str, **_: Any) -> None:
         if finish == "released" and (sync := self.syncs.get(key)):
             sync.cancel()
 
+    def forget(self, key: Key) -> None:
+        with self._task_ended:
+            del self.syncs[key]
+            self._task_ended.notify()
+
+    def _stop(self) -> None:
+        self.system.stop()
+        with self._task_ended:
+            self._task_ended.wait_for(lambda: not self.syncs, _LAST_WORDS_SECONDS)
+
 
 def run_sync(plugin: str, token: str, order: Order) -> SyncReport:
-    worker = get_worker()
-    host = worker.plugins.get(plugin)
-    if not isinstance(host, WorkerSystem):
-        raise Reschedule
-    return checked(_Task(worker, host, key_of(order.namespace, token)).run(order))
+    return checked(_Task(get_worker(), plugin, key_of(order.namespace, token)).run(order))
 
 
 class _Task:
     """It keeps Dask's thread only until its sync has a turn. So a full worker takes no more, and the rest can move."""
 
-    def __init__(self, worker: Worker, host: WorkerSystem, key: Key) -> None:
+    def __init__(self, worker: Worker, plugin: str, key: Key) -> None:
         self._worker = worker
-        self._host = host
+        self._plugin = plugin
         self._key = key
         self._has_seceded = False
+        self.is_given_up = False
+        """The scheduler has passed the task on, so whatever becomes of it here is not its outcome."""
 
     def run(self, order: Order) -> SyncReport:
-        connector, options, on_end = order.unpack()
-        sync = self._host.syncs[self._key] = self._host.system.create_sync(connector, **options)
-        try:
-            while not (answer := self.ask("claim", key=self._key)):
-                self._secede()
-                self._leave_if_unwanted()
-            if "report" in answer:
-                return msgspec.json.decode(answer["report"], type=SyncReport)
-            report = None
+        while not (answer := self.ask("claim", may_wait=self._has_seceded)):
+            self._secede()
+            self._leave_if_unwanted()
+        if "report" in answer:
+            return msgspec.json.decode(answer["report"], type=SyncReport)
+        report = None
+        with ExitStack() as cleanup:
             try:
-                report = self._run(sync, msgspec.json.decode(answer["usage"], type=Usages), on_end)
+                host = self._host_or_leave()
+                connector, options, on_end = order.unpack()
+                sync = host.syncs[self._key] = host.system.create_sync(connector, **options)
+                cleanup.callback(host.forget, self._key)
+                with sync:
+                    report = self._run(sync, msgspec.json.decode(answer["usage"], type=Usages), on_end)
                 return report
             finally:
-                with suppress(OSError):  # the scheduler is gone, and its registry with it
-                    self.ask("release", key=self._key, report=report and msgspec.json.encode(report))
-        finally:
-            del self._host.syncs[self._key]
-            sync.close()
+                with suppress(StoreError):  # the claim then lapses
+                    self.ask("release", report=report and msgspec.json.encode(report))
 
     def ask(self, verb: str, **arguments: Any) -> Any:
         worker = self._worker
         handler = getattr(worker.scheduler, f"hagrid_{verb}")
-        return run_on_loop(worker.loop, handler, namespace=self._key[1], worker=worker.address, **arguments)
+        try:
+            return run_on_loop(worker.loop, handler, key=self._key, worker=worker.address, **arguments)
+        except (OSError, RuntimeError) as error:  # the latter once the worker has closed its connections
+            raise StoreError(f"can't reach Dask's scheduler: {error}") from None
 
     def _run(self, sync: Sync, earlier: Usages, on_end: OnEnd | None) -> SyncReport:
         has_turn = threading.Event()
@@ -113,13 +123,14 @@ class _Task:
         has_turn.wait()
         self._secede()
         report = sync.wait(check=False)
-        if report.status is not SyncStatus.SUCCESSFUL and self._host.is_closing:
-            raise Reschedule
+        if report.status is not SyncStatus.SUCCESSFUL:
+            self._host_or_leave()
         try:
             if on_end:
                 on_end(sync)
         except BaseException as error:
-            report = _failed_after_all(report, sync._ledger.secrets.scrub(explain(error, "on_end").cause))
+            if not (isinstance(error, SyncIncomplete) and error.report == report):  # reading its assets raises this
+                report = _failed_in_on_end(report, sync, error)
         _log.info("The sync of %r is %s after %.1f s", sync.namespace, report.status.name, report.seconds)
         return report
 
@@ -128,17 +139,24 @@ class _Task:
             self._has_seceded = True
             secede()
 
+    def _host_or_leave(self) -> WorkerSystem:
+        """Leaves the task to another worker if this one may no longer run it."""
+        host = self._worker.plugins.get(self._plugin)
+        if self.is_given_up or not (isinstance(host, WorkerSystem) and host.is_open):
+            raise Reschedule
+        return host
+
     def _leave_if_unwanted(self) -> None:
-        if self._host.is_closing or self._worker.state.tasks[self._key].state == "cancelled":
+        self._host_or_leave()
+        if self._worker.state.tasks[self._key].state == "cancelled":
             raise Reschedule
 
 
-def _failed_after_all(report: SyncReport, cause: str) -> SyncReport:
-    if report.status is not SyncStatus.SUCCESSFUL:  # reading its assets raises, which is no news
-        return report
-    return structs.replace(
-        report, status=SyncStatus.FAILED, failures=[Incident(step="on_end", cause=cause)], failure_count=1
-    )
+def _failed_in_on_end(report: SyncReport, sync: Sync, error: BaseException) -> SyncReport:
+    problem, scrub = explain(error, "on_end"), sync._ledger.secrets.scrub
+    trace = problem.traceback and scrub(problem.traceback)
+    failures = [*report.failures, Incident(step="on_end", cause=scrub(problem.cause), traceback=trace)]
+    return structs.replace(report, status=SyncStatus.FAILED, failures=failures, failure_count=report.failure_count + 1)
 
 
 class _SharedUsage(SinkWriter):
@@ -170,9 +188,6 @@ class _SharedUsage(SinkWriter):
     def _save(self, usages: Usages) -> None:
         usages = self._earlier | usages  # another connector's budgets are kept too
         seconds = max(usage.matters_until for usage in usages.values()) - time.time()
-        try:
-            is_ours = self._task.ask("spend", usage=msgspec.json.encode(usages), seconds=seconds)
-        except OSError as error:
-            raise StoreError(f"can't reach Dask's scheduler: {error}") from None
-        if not is_ours:
+        if not self._task.ask("spend", usage=msgspec.json.encode(usages), seconds=seconds):
+            self._task.is_given_up = True
             raise StoreError("the scheduler has given this worker up, and its namespace to another")
