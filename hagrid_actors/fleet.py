@@ -22,6 +22,9 @@ with needing_extra("dask", "hagrid_actors.fleet"):
 
 __all__ = ["Fleet"]
 
+_CANCELLED_AT_ONCE = 50
+"""The scheduler's work for one `cancel` grows with the square of its futures."""
+
 
 class Fleet:
     """One ActorSystem on each of `client`'s workers, with the settings of `config`, which are read here.
@@ -81,7 +84,9 @@ class Fleet:
         with self._lock:
             unfinished, self._unfinished = self._unfinished, None
         if unfinished is not None and self._client.status == "running":  # else the scheduler has done both
-            self._client.cancel([future for future in unfinished if not future.done()])
+            futures = [future for future in unfinished if not future.done()]
+            for start in range(0, len(futures), _CANCELLED_AT_ONCE):
+                self._client.cancel(futures[start : start + _CANCELLED_AT_ONCE])
             self._client.unregister_worker_plugin(self._name)
 
     def _forget(self, future: Future[SyncReport]) -> None:

@@ -131,6 +131,16 @@ def test_a_sync_that_is_cancelled_while_it_waits_never_calls(client, submit, api
     assert len(api.calls) == 1
 
 
+def test_syncs_that_are_cancelled_as_soon_as_submitted_leave_no_task(client, fleet, submit, api, hold):
+    api.route("/items", hold)
+    futures = [submit(namespace=f"hasty-{number}") for number in range(120)]
+    futures[-1].cancel()
+    fleet.close()
+    assert all(future.cancelled() for future in futures)
+    client.submit(int).result(PATIENCE)  # the scheduler has now read all that was sent before
+    eventually(lambda: "hasty" not in client.run_on_scheduler(lambda dask_scheduler: repr(dask_scheduler.tasks)))
+
+
 def test_a_sync_whose_future_nobody_keeps_still_runs(submit, api, hold, tmp_path):
     api.route("/items/3/parts", hold)
     submit(namespace="dropped", sinks=[JsonLines(tmp_path)])

@@ -1,0 +1,109 @@
+import re
+import signal
+
+import pytest
+
+from tests.cluster.rig import SECRET, local_client, running, written_ids
+from tests.support import PATIENCE, Reply
+from tests.support.items import serve_items
+from tests.test_docs import ROOT, blocks
+
+TENANTS = """
+- namespace: acme
+  auth: {type: bearer, token: "${ACME_TOKEN}"}
+- namespace: "[bold]globex\\e"
+  base_url: OTHER_URL
+"""
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_client() as client:
+        yield client
+
+
+@pytest.fixture
+def other(make_api):
+    return make_api()
+
+
+@pytest.fixture(autouse=True)
+def project(cli, api, other):
+    serve_items(api, 3)
+    serve_items(other, 1)
+    cli.env |= {"PYTHONPATH": str(ROOT), "ACME_TOKEN": SECRET}
+    cli.write("hagrid.yml", f"connector: {{package: tests.support.items, base_url: '{api.url}'}}")
+    cli.write("tenants.yml", TENANTS.replace("OTHER_URL", other.url))
+
+
+@pytest.fixture(params=["locally", "on a cluster"])
+def command(request):
+    where = [] if request.param == "locally" else ["--scheduler", request.getfixturevalue("client").scheduler.address]
+    return ["run", "--tenants", "tenants.yml", "--out", "jsonl:out", *where]
+
+
+def test_each_tenant_gets_its_own_server_credentials_output_and_line(cli, command, api, other):
+    done = cli.run(*command)
+    *lines, total = done.stdout.splitlines()
+    assert (done.returncode, done.stderr, total) == (0, "", "2 SUCCESSFUL")
+    assert [line[:5] for line in lines] == ["[1/2]", "[2/2]"]
+    assert sorted(re.sub(r" in [\d.]+ s", "", line[6:]) for line in lines) == [
+        r"[bold]globex\x1b: SUCCESSFUL, 2 requests, 2 assets",
+        "acme: SUCCESSFUL, 4 requests, 6 assets",
+    ]
+    assert written_ids(cli.folder / "out", "acme", "Part") == [10, 20, 30]
+    assert {call.headers["Authorization"] for call in api.calls} == {f"Bearer {SECRET}"}
+    assert [call.headers.get("Authorization") for call in other.calls] == [None, None]
+
+
+def test_one_failure_is_explained_below_a_bar_and_stops_no_other(cli, command, api):
+    api.route("/items", Reply({"refused": SECRET}, 400))
+    code, drawn = cli.run_on_terminal(*command)
+    assert (code, SECRET in drawn) == (1, False)
+    assert all(text in drawn for text in ("acme: FAILED", "HTTP 400", "1 SUCCESSFUL", "1 FAILED", "0/2"))
+
+
+def test_ctrl_c_cancels_those_that_have_not_ended(cli, command, api, hold, client):
+    api.route("/items/3/parts", hold)
+    process = cli.start(*command)
+    hold.await_callers()
+    assert "SUCCESSFUL" in process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=PATIENCE) == ("1 SUCCESSFUL, 1 CANCELLED\n", "")
+    assert (process.returncode, (cli.folder / "out/acme").exists(), running(client)) == (130, False, [])
+
+
+def test_the_documented_file_gives_each_tenant_its_baggage_and_tracebacks_are_shown(cli):
+    [example] = blocks(ROOT / "docs/scaling.md", "yml")
+    cli.env |= dict.fromkeys(re.findall(r"\$\{(\w+)\}", example), SECRET)
+    cli.write("tenants.yml", example)
+    cli.write_project("yield [Item(id=len(self.sync.baggage['org']))]")
+    done = cli.run("run", "--tenants", "tenants.yml", "--out", "jsonl:out", "--tracebacks")
+    assert written_ids(cli.folder / "out", "acme", "Item") == [len("acme-inc")]
+    assert re.search(r"globex: FAILED.*KeyError.*mine.py\", line", done.stdout, re.DOTALL)
+
+
+def test_a_connector_that_workers_lack_fails_each_tenant_with_the_fix(cli, client):
+    cli.write_project()
+    cli.write("tenants.yml", "[{namespace: a}, {namespace: b}]")
+    done = cli.run("run", "--tenants", "tenants.yml", "--scheduler", client.scheduler.address)
+    assert (done.returncode, done.stdout.count("No module named 'mine'"), done.stderr) == (1, 2, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        ("", [], "lists no tenant"),
+        ("[{namespace: a}, {namespace: a}]", [], "'a' is repeated"),
+        ("tenants: [{namespace: a}, {namespace: b, baseurl: x}]", [], "tenants.1.baseurl.*base_url"),
+        (f"[{{namespace: a}}, {{auth: {{type: bearer, token: {SECRET}}}}}]", [], r"`namespace`.*\[1\]"),
+        ("[{namespace: a}, {namespace: b, base_url: nowhere}]", [], "the tenant 'b'.*base_url"),
+        ("[{namespace: a}]", ["--limit", "1"], "leave out --tenants"),
+        ("[{namespace: a}]", ["--scheduler", "nonsense://127.0.0.1:1"], "can't reach a Dask scheduler"),
+    ],
+)
+def test_a_mistake_is_named_before_any_request(cli, api, text, arguments, message):
+    cli.write("tenants.yml", text)
+    done = cli.run("run", "--tenants", "tenants.yml", *arguments)
+    assert (done.returncode, api.calls, SECRET in done.stderr) == (2, [], False)
+    assert re.match(f"error: .*{message}", done.stderr)
