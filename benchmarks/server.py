@@ -1,4 +1,4 @@
-"""The API that is fetched from. It runs in its own process, and only looks up replies that were made beforehand."""
+"""The API that is fetched from. It runs in its own process, and mostly looks up replies that were made beforehand."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,9 @@ def reply(body: object, status: str = "200 OK", headers: Mapping[str, str] | Non
     return "\r\n".join([f"HTTP/1.1 {status}", *(f"{k}: {v}" for k, v in fields.items()), "", ""]).encode() + data
 
 
+SILENCE, HANG_UP = b"", b"hang up"
+"""In the place of a reply."""
+
 _BODY_LENGTH = re.compile(rb"\r\nContent-Length: (\d+)")
 _NOT_FOUND = reply({}, "404 Not Found")
 _REFUSED = reply({}, "429 Too Many Requests", {"Retry-After": "1"})
@@ -36,12 +39,17 @@ _REFUSED = reply({}, "429 Too Many Requests", {"Retry-After": "1"})
 
 @dataclass(frozen=True)
 class Api:
-    replies: Mapping[str, bytes]
-    """A `reply` for each target, its query included. A request's body, without its spaces, follows the target."""
+    replies: Mapping[str, bytes | tuple[bytes, bytes]]
+    """A `reply` for each target, its query included. A request's body, without its spaces, follows the target.
+
+    Of a pair, the first answers a run's first call, and the second all the others.
+    """
     latency: float = 0
     limit: int | None = None
     """Calls past this many in any second are refused."""
     secure: bool = False
+    make_reply: Callable[[str], bytes] | None = None
+    """For any other target, where there are too many to hold."""
 
 
 class Server:
@@ -79,6 +87,7 @@ class _Responder:
         self.api = api
         self._admitted: deque[float] = deque()
         self._counts: Counter[str] = Counter()
+        self._asked: set[str] = set()
         self._cpu_before = time.process_time()
 
     def answer(self, target: str) -> bytes:
@@ -91,7 +100,13 @@ class _Responder:
                 self._counts["refused"] += 1
                 return _REFUSED
             self._admitted.append(now)
-        return self.api.replies.get(target, _NOT_FOUND)
+        answer = self.api.replies.get(target)
+        if answer is None:
+            return self.api.make_reply(target) if self.api.make_reply else _NOT_FOUND
+        if isinstance(answer, tuple):
+            answer = answer[target in self._asked]
+            self._asked.add(target)
+        return answer
 
     def take_figures(self) -> dict[str, float]:
         figures = {"requests": self._counts["requests"], "server_cpu_seconds": time.process_time() - self._cpu_before}
@@ -99,6 +114,7 @@ class _Responder:
             figures["refused"] = self._counts["refused"]
         self._admitted.clear()
         self._counts.clear()
+        self._asked.clear()
         self._cpu_before = time.process_time()
         return figures
 
@@ -120,7 +136,9 @@ class _Connection(asyncio.Protocol):
                 return
             body, self._unread = rest[:length], rest[length:]
             answer = self._responder.answer((head.split(b" ", 2)[1] + body.replace(b" ", b"")).decode())
-            if latency := self._responder.api.latency:
+            if answer == HANG_UP:
+                self._transport.abort()
+            elif latency := self._responder.api.latency:
                 asyncio.get_running_loop().call_later(latency, self._transport.write, answer)
             else:
                 self._transport.write(answer)

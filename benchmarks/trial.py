@@ -60,7 +60,7 @@ class Trial:
         yield
         self.figures["seconds"] = (time.perf_counter() - began) / repeats
         self.figures["cpu_seconds"] = (_cpu_seconds() - cpu_before) / repeats
-        self.figures["peak_mb"] = _peak_bytes() / 2**20
+        self.figures["peak_mb"] = peak_mb()
 
     def measure(self, sync: Callable[[], Sequence[Any]]) -> Rows:
         """Times one call. With the option `repeated`, it is the mean of `size` calls, after one to warm up."""
@@ -76,8 +76,8 @@ def _cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def _peak_bytes() -> int:
+def peak_mb() -> float:
     if sys.platform == "linux":  # there, ru_maxrss starts from the peak of the parent process
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     else:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

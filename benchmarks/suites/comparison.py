@@ -16,7 +16,7 @@ _PEERS = ("dlt", "scrapy", "singer", "airbyte", "aiohttp")
 _LIMIT = 100
 
 
-def _nested(size: int, latency: float = 0, limit: int | None = None) -> Scenario:
+def nested(size: int, latency: float = 0, limit: int | None = None) -> Scenario:
     people = records.people(size)
     replies, expected = records.pages("/people", people, page_size=size), []
     for person in people:
@@ -27,11 +27,11 @@ def _nested(size: int, latency: float = 0, limit: int | None = None) -> Scenario
 
 
 def _small(size: int) -> Scenario:
-    once = _nested(2)
+    once = nested(2)
     return replace(once, expected=list(once.expected or ()) * (size + 1))  # the warm-up is checked too
 
 
-def _bulk(size: int) -> Scenario:
+def bulk(size: int) -> Scenario:
     tickets = records.tickets(size, owners=size // 5 + 1)
     return Scenario(tickets, Api(records.pages("/tickets", tickets)))
 
@@ -78,7 +78,7 @@ WORKLOADS = [
         "chatty",
         "small child requests, 16 at once (the Singer SDK makes one at a time)",
         4000,
-        _nested,
+        nested,
         with_hagrid.nested,
         "nested",
     ),
@@ -86,13 +86,13 @@ WORKLOADS = [
         "distant",
         "small child requests with 50 ms of latency, 200 at once",
         4000,
-        partial(_nested, latency=0.05),
+        partial(nested, latency=0.05),
         with_hagrid.nested,
         "nested",
         left_out={"singer": "it makes one request at a time"},
         concurrency=200,
     ),
-    _against_peers("bulk", "records of 11 fields, 1,000 a page, by cursor", 300_000, _bulk, with_hagrid.bulk, "bulk"),
+    _against_peers("bulk", "records of 11 fields, 1,000 a page, by cursor", 300_000, bulk, with_hagrid.bulk, "bulk"),
     _against_peers(
         "join",
         "records left-joined to a fifth as many, from fetch to result",
@@ -114,7 +114,7 @@ WORKLOADS = [
         "throttled",
         f"child requests to a server that allows {_LIMIT} a second (dlt and the Singer SDK only react to a 429)",
         999,
-        partial(_nested, limit=_LIMIT),
+        partial(nested, limit=_LIMIT),
         with_hagrid.nested,
         "nested",
         left_out={"aiohttp": "a bare loop has neither a limiter nor retries"},

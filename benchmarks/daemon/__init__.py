@@ -1,0 +1,1 @@
+"""What a long-lived host relies on."""
