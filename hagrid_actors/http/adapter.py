@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ssl
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from requests import PreparedRequest, Response
@@ -13,6 +14,8 @@ from urllib3 import Timeout
 from urllib3.util.request import body_to_chunks
 
 from hagrid_actors.http.replies import Received, new_response
+
+T = TypeVar("T")
 
 LONGEST_CONNECT = 30
 _WATCHED = Timeout(None)  # the Watchdog keeps the time
@@ -46,10 +49,18 @@ class Adapter(HTTPAdapter, ABC):
     def __init__(self, route: Route) -> None:
         super().__init__()
         self.route = route
+        self._latest_headers: tuple[object, Any] = (None, None)
 
     @abstractmethod
     def transfer(self, method: str, target: str, headers: Any, body: bytes | None) -> Received:
         """One request, with no retry or redirect. Keeps `calls.current.call` informed, and raises OSError or Fail."""
+
+    def encoded(self, headers: Any, encode: Callable[[Any], T]) -> T:
+        """Most requests have the same headers as the one before."""
+        pairs, latest = tuple(headers._store.values()), self._latest_headers
+        if pairs != latest[0]:
+            latest = self._latest_headers = (pairs, encode(headers))
+        return cast(T, latest[1])
 
     def exchange(self, request: PreparedRequest) -> Response:
         """The response is read to its end."""

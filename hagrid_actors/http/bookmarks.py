@@ -39,6 +39,8 @@ class _Bookmark(Struct, omit_defaults=True):
 def address_of(request: Request, session: Session) -> str:
     """What a request asks for, whoever asks."""
     params, rest = request.params, (request.headers, request.json, request.data)
+    if not (params or any(rest) or "?" in str(request.url)):
+        return f"{request.method} {session.base} {request.url!s}"
     if params and isinstance(params, Mapping) and any(map(CREDENTIAL_NAME.search, map(str, params))):
         request = copy(request)
         request.params = without_credentials(params)

@@ -16,7 +16,7 @@ from hagrid_actors.http.adapter import LONGEST_CONNECT, Adapter, Route
 from hagrid_actors.http.calls import current
 from hagrid_actors.http.keep_alive import IdleConnections
 from hagrid_actors.http.replies import Received, TooLarge
-from hagrid_actors.http.wire import request_head
+from hagrid_actors.http.wire import header_lines, request_line
 from hagrid_actors.model.errors import ConfigError
 
 if pycurl.version_info()[2] < 0x080400:
@@ -122,9 +122,8 @@ class CurlAdapter(Adapter):
         self._idle: IdleConnections[_Handle] = IdleConnections()
 
     def transfer(self, method: str, target: str, headers: Any, body: bytes | None) -> Received:
-        # To libcurl, "Name:" drops a header that it would add, and "Name;" sends an empty one.
-        lines = request_head(method, target, headers._store.values()).replace(b": \r\n", b";\r\n").split(b"\r\n")[1:-2]
-        lines += [name + b":" for name in (b"Accept", b"Content-Type", b"Expect") if name.decode() not in headers]
+        request_line(method, target)  # libcurl would send any method as it is
+        lines = self.encoded(headers, _curl_lines)
         call, handle = current.call, self._idle.take(method) or _Handle(self.route)
         reusable = False
         try:
@@ -161,3 +160,11 @@ class CurlAdapter(Adapter):
         return (
             OSError(errno, os.strerror(errno)) if code == pycurl.E_COULDNT_CONNECT and errno else HTTPException(message)
         )
+
+
+def _curl_lines(headers: Any) -> list[bytes]:
+    """To libcurl, "Name;" sends an empty header, and "Name:" drops one that it would add."""
+    lines = [
+        line[:-2] + b";" if not line.partition(b": ")[2] else line for line in header_lines(headers._store.values())
+    ]
+    return lines + [name + b":" for name in (b"Accept", b"Content-Type", b"Expect") if name.decode() not in headers]

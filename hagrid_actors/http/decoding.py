@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, TypeVar
 from zlib import crc32
 
 import msgspec
@@ -24,8 +24,11 @@ from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.paths import Keys, Path, split
 from hagrid_actors.model.report import MAX_LISTED
 
+T = TypeVar("T")
+
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
+_raw = msgspec.json.Decoder(Raw).decode
 _EMPTY = (b"null", b"false", b'""', b"[]", b"{}", b"0")
 _LARGE = 2**14
 _MOST_MEMBERS = 32
@@ -80,13 +83,17 @@ class Body:
             if level is None or (keys[: depth + 1] == self._taken and key not in level):
                 if depth and first_byte(value) not in b"[{":
                     return None
-                with self.explaining(keys):
-                    level = self._levels[keys[:depth]] = (_items if first_byte(value) == b"[" else _members)(value)
+                opener: Callable[[Any], Any] = _items if first_byte(value) == b"[" else _members
+                level = self._levels[keys[:depth]] = self.decoded(opener, value, keys)
             try:
                 value = level[key] if isinstance(level, dict) else level[int(key)]
             except (LookupError, ValueError):
                 return None
         return value
+
+    def value(self, keys: Keys, default: Any = None) -> Any:
+        found = self.find(keys)
+        return default if found is None else self.decoded(msgspec.json.decode, found, keys)
 
     def take(self, keys: Keys, envelope: Envelope) -> list[Any]:
         """The records at `keys`, if they are all good and the envelope is as expected. Otherwise none."""
@@ -141,10 +148,9 @@ class Body:
             raise Fail(f"the reply has no {'.'.join(keys)!r}, the path given for {what}; it is: {excerpt(self._data)}")
         return found
 
-    @contextmanager
-    def explaining(self, keys: Keys) -> Iterator[None]:
+    def decoded(self, decode: Callable[[Any], T], data: bytes | Raw, keys: Keys) -> T:
         try:
-            yield
+            return decode(data)
         except (ValueError, RecursionError) as error:
             raise self.refusal(error, keys) from None
 
@@ -178,10 +184,7 @@ def first_byte(data: bytes | Raw) -> bytes:
 
 def read(response: Response, path: Path, default: Any = None) -> Any:
     """The JSON value at `path`, without decoding the rest of the body."""
-    body, keys = Body.of(response), split(path)
-    found = body.find(keys)
-    with body.explaining(keys):
-        return default if found is None else msgspec.json.decode(found)
+    return Body.of(response).value(split(path), default)
 
 
 class RecordDecoder:
@@ -212,8 +215,7 @@ class RecordDecoder:
                     return found, []
             except Exception:  # one record fails the whole list
                 pass
-        with body.explaining(keys):
-            items = _items(data) if start == b"[" else [msgspec.json.decode(data, type=Raw)]
+        items = body.decoded(_items, data, keys) if start == b"[" else [body.decoded(_raw, data, keys)]
         if start == b"n" or not items:
             if error_text := body.stated_error():
                 raise Fail(f"the reply has no records, and this error: {error_text}")

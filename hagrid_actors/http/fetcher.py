@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from copy import copy, deepcopy
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from requests import Request, Response
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PAST_THE_END = (400, 416, 422)
 _GIVEN_TO_A_STEP = {"parent", "sync", "changed_since", "_fetcher"}
+_split = lru_cache(maxsize=256)(split)
 _ONE_PAGE = OnePage()
 _NOT_BEGUN = Progress()
 
@@ -131,7 +132,7 @@ class HttpFetcher(Fetcher):
 
     def _records_path(self) -> Keys:
         path = self._step.records
-        return () if path is None else split(path)
+        return () if path is None else _split(path) if isinstance(path, str) else split(path)
 
     def _read(self, request: Request, response: Response) -> Fetched:
         step = self._step

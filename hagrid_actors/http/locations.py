@@ -9,7 +9,7 @@ from typing import Any
 
 from requests import Request, Response
 
-from hagrid_actors.http.decoding import Body, is_blank, read
+from hagrid_actors.http.decoding import Body, is_blank
 from hagrid_actors.model.errors import ConnectorError, Fail
 from hagrid_actors.model.paths import Keys, Path, split
 
@@ -47,7 +47,7 @@ class _InBody:
         return repr(".".join(self._keys))
 
     def read(self, response: Response) -> Any:
-        return read(response, self._keys)
+        return Body.of(response).value(self._keys)
 
     def is_in(self, response: Response) -> bool:
         return Body.of(response).find(self._keys) is not None

@@ -63,30 +63,30 @@ class Paginator(ABC):
             raise Fail(f"{self._total} should be the total, but is {_shown(value)}: correct total=")
         return None
 
-    def _refuse_other_scheme(self, source: Source, response: Response, progress: Progress) -> None:
-        """The wrong paginator finds nothing where it looks, which is just what it finds on a last page."""
-        sign = progress.pages == 1 and progress.total is None and sign_of_next_page(response)
-        if sign and not source.is_in(response):
-            raise Fail(
-                f"the paginator reads {source}, which the reply lacks, but {sign} seems to lead to a next page: "
-                "use a paginator that reads that, or give has_more= or total="
-            )
-
     def _flag(self, response: Response, progress: Progress) -> bool | None:
         """Some APIs leave a false flag out. Paging then goes on as if there were none, which loses nothing."""
-        value = self._has_more and _read(self._has_more, response, progress)
+        value = self._has_more and self._has_more.read(response)
         if value is None:
+            if self._has_more and progress.pages == 1:
+                _refuse_near_miss(self._has_more, response)
             return None
         if (flag := _FLAGS.get(str(value).lower())) is None:
             raise Fail(f"{self._has_more} should be true or false, but is {_shown(value)}: correct has_more=")
         return flag
 
 
-def _read(source: Source, response: Response, progress: Progress) -> Any:
-    value = source.read(response)
-    if value is None and progress.pages == 1 and (meant := source.near_miss(response)):
+def _refuse_near_miss(source: Source, response: Response) -> None:
+    if meant := source.near_miss(response):
         raise Fail(f"the reply has no {source}, but it has {meant!r}: correct the paginator's path")
-    return value
+
+
+def _refuse_other_scheme(source: Source, response: Response, progress: Progress) -> None:
+    """The wrong paginator finds nothing where it looks, which is just what it finds on a last page."""
+    if progress.total is None and (sign := sign_of_next_page(response)):
+        raise Fail(
+            f"the paginator reads {source}, which the reply lacks, but {sign} seems to lead to a next page: "
+            "use a paginator that reads that, or give has_more= or total="
+        )
 
 
 def _shown(value: Any) -> str:
@@ -115,7 +115,8 @@ class LinkHeader(Paginator):
             rel = _REL.search(attributes)
             if rel and "next" in (rel[1] or rel[2] or "").strip("'").lower().split():
                 return following(request, response, link)
-        self._refuse_other_scheme(_LINK_HEADER, response, progress)
+        if progress.pages == 1 and "Link" not in response.headers:
+            _refuse_other_scheme(_LINK_HEADER, response, progress)
         return None
 
 
@@ -127,9 +128,10 @@ class _Marked(Paginator):
         self._source = as_source(path)
 
     def _mark(self, response: Response, progress: Progress) -> Any:
-        mark = _read(self._source, response, progress)
-        if mark is None:
-            self._refuse_other_scheme(self._source, response, progress)
+        mark = self._source.read(response)
+        if mark is None and progress.pages == 1 and not self._source.is_in(response):
+            _refuse_near_miss(self._source, response)
+            _refuse_other_scheme(self._source, response, progress)
         return None if mark is False or mark in ("", [], {}) else mark
 
 

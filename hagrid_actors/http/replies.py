@@ -25,6 +25,20 @@ class TooLarge(Fail):
         super().__init__(f"the body is over {most / 2**20:g} MB: ask for smaller pages, or raise http.max_body_mb")
 
 
+class Headers(CaseInsensitiveDict[Any]):
+    """Its base finds a name absent by catching an exception, and copies one item at a time."""
+
+    @classmethod
+    def of(cls, store: Any) -> Headers:
+        """`store` maps each name in lower case to its name and value, and becomes its own."""
+        headers = cls.__new__(cls)
+        headers._store = store
+        return headers
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.lower() in self._store
+
+
 class Reply(Response):
     """A Response that is already read, and works out its rarely used parts on demand."""
 
@@ -76,13 +90,12 @@ class Received(Struct, gc=False):
 def new_response(request: PreparedRequest, received: Received, most: int) -> Response:
     reply = Reply.__new__(Reply)
     reply.header_lines = received.lines
-    reply.headers = CaseInsensitiveDict.__new__(CaseInsensitiveDict)
     headers: Any = {}
     for raw_name, raw_value in received.lines:
         name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").rstrip(" \t")
         key = name.lower()
         headers[key] = (name, f"{headers[key][1]}, {value}" if key in headers else value)
-    reply.headers._store = headers
+    reply.headers = Headers.of(headers)
     body = received.body
     if body and "content-encoding" in headers:
         body = _decompressed(body, headers["content-encoding"][1], most)

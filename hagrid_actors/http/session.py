@@ -15,13 +15,13 @@ from requests import PreparedRequest, Request, Response
 from requests.auth import HTTPBasicAuth
 from requests.cookies import RequestsCookieJar, extract_cookies_to_jar, merge_cookies
 from requests.hooks import default_hooks, dispatch_hook
-from requests.structures import CaseInsensitiveDict
 from requests.utils import get_auth_from_url
 
 from hagrid_actors.http.adapter import Adapter
 from hagrid_actors.http.auth import Credentials
 from hagrid_actors.http.calls import Call, Watchdog
 from hagrid_actors.http.decoding import CutShort
+from hagrid_actors.http.replies import Headers
 from hagrid_actors.http.transport import Transport
 from hagrid_actors.http.urls import as_text, is_absolute, split_origin, with_params
 from hagrid_actors.model.errors import ConfigError, Fail, Retry
@@ -35,6 +35,7 @@ _DEFAULT_HEADERS = {
     "Accept": "application/json, */*;q=0.8",
     "Accept-Encoding": "gzip, deflate",
 }
+_DEFAULT_STORE = {name.lower(): (name, value) for name, value in _DEFAULT_HEADERS.items()}
 _NETWORK_ERRORS = (OSError, EOFError, zlib.error, urllib3.exceptions.HTTPError, http.client.HTTPException)
 _MOST_ORIGINS = 64
 _SHORTEST_COOKIE = 8  # shorter ones are settings, such as "true" or "en-US"
@@ -99,7 +100,7 @@ class Session:
         prepared = PreparedRequest()
         prepared.method = (request.method or "GET").upper()
         prepared.url = url
-        prepared.headers = CaseInsensitiveDict(_DEFAULT_HEADERS)
+        prepared.headers = Headers.of(_DEFAULT_STORE.copy())
         headers = prepared.headers
         for name, value in request.headers.items():
             if value is None:

@@ -11,7 +11,7 @@ from hagrid_actors.http.adapter import LONGEST_CONNECT, Adapter, Route
 from hagrid_actors.http.calls import Call, current
 from hagrid_actors.http.keep_alive import IdleConnections
 from hagrid_actors.http.replies import Received
-from hagrid_actors.http.wire import read_reply, request_head
+from hagrid_actors.http.wire import header_lines, read_reply, request_line
 
 
 class LeanAdapter(Adapter):
@@ -29,8 +29,7 @@ class LeanAdapter(Adapter):
 
     def transfer(self, method: str, target: str, headers: Any, body: bytes | None) -> Received:
         call: Call = current.call
-        lines = [*(() if "Host" in headers else self._host_line), *self._proxy_lines, *headers._store.values()]
-        message = request_head(method, self._prefix + target, lines) + (body or b"")
+        message = request_line(method, self._prefix + target) + self.encoded(headers, self._head) + (body or b"")
         connection = self._idle.take(method) or self._connect()
         reusable = False
         try:
@@ -53,6 +52,10 @@ class LeanAdapter(Adapter):
     def close(self) -> None:
         self._idle.close()
         super().close()
+
+    def _head(self, headers: Any) -> bytes:
+        pairs = [*(() if "Host" in headers else self._host_line), *self._proxy_lines, *headers._store.values()]
+        return b"\r\n".join([*header_lines(pairs), b"", b""])
 
     def _connect(self) -> HTTPConnection:
         connection: HTTPConnection = self._factory._new_conn()

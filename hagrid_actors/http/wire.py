@@ -18,19 +18,26 @@ from hagrid_actors.model.errors import Fail
 
 _MOST_HEAD = 2**20
 _FIRST_READ, _LATER_READ = 2**16, 2**20
-_HEAD = re.compile(r"[\w-]+ [!-~]+ HTTP/1\.1\r\n(?:[!-9;-~]+: [^\r\n\0]*\r\n)*", re.ASCII).fullmatch
+_REQUEST_LINE = re.compile(r"[\w-]+ [!-~]+ HTTP/1\.1\r\n", re.ASCII).fullmatch
+_HEADER_LINE = re.compile(r"[!-9;-~]+: [^\r\n\0]*").fullmatch
 _REPEATED_LENGTH = re.compile(
     rb"(?i)\n(content-length: *(\d+)\r?\n)(?:[^\r\n]+\r?\n){0,100}?content-length: *\2\r?\n"
     rb"|\ncontent-length: *((\d+), *)\4\r?\n"
 ).search
 
 
-def request_head(method: str, target: str, headers: Iterable[tuple[str, str | bytes]]) -> bytes:
-    lines = [f"{name}: {value.decode('latin-1') if isinstance(value, bytes) else value}\r\n" for name, value in headers]
-    head = f"{method} {target} HTTP/1.1\r\n{''.join(lines)}"
-    if head.count("\n") != len(lines) + 1 or not _HEAD(head):
-        raise Fail("the request's method, URL or a header holds a character that HTTP doesn't allow there")
-    return f"{head}\r\n".encode("latin-1")
+def request_line(method: str, target: str) -> bytes:
+    line = f"{method} {target} HTTP/1.1\r\n"
+    if not _REQUEST_LINE(line):
+        raise Fail("the request's method or URL holds a character that HTTP doesn't allow there")
+    return line.encode()
+
+
+def header_lines(headers: Iterable[tuple[str, str | bytes]]) -> list[bytes]:
+    lines = [f"{name}: {value.decode('latin-1') if isinstance(value, bytes) else value}" for name, value in headers]
+    if not all(map(_HEADER_LINE, lines)):
+        raise Fail("a header of the request holds a character that HTTP doesn't allow there")
+    return [line.encode("latin-1") for line in lines]
 
 
 class _Listener:

@@ -66,28 +66,23 @@ class Journaled(FetcherWrapper):
         if self._to_replay:
             return self._replay(self._to_replay.popleft())
         fetched, self._held = self._held, None
-        self.note_no_call()
+        if fetched:
+            self.note_no_call()
         try:
             fetched = fetched or self.call()
         except SkipParent as skip:
             if not chain.previous:
-                scrub = self._secrets.scrub
-                chain.add(
-                    _encode(_Note(skip=(scrub(str(skip)), self.url and scrub(self.url), self.status))),
-                    NO_BEANS,
-                    0,
-                    True,
-                )
+                reason, url = self._secrets.scrub(str(skip)), self.url and self._secrets.scrub(self.url)
+                chain.add(_encode(_Note(skip=(reason, url, self.status))), NO_BEANS, 0, True)
             raise
         if fetched.failure:  # the pages don't add up, and any of them may be the cause
             chain.previous = 0
             chain.add(_encode(_Note()), NO_BEANS, 0, False)
         elif chain.is_open:
             beans = fetched.beans or []
-            bookmark = Raw(b"" if fetched.last else self.inner.bookmark() or b"")
             note = _Note(is_no_page=fetched.beans is None, clock_lag=fetched.clock_lag, has_shrunk=fetched.has_shrunk)
-            if len(bookmark):
-                note.bookmark = bookmark
+            if not fetched.last and (bookmark := self.inner.bookmark()):
+                note.bookmark = Raw(bookmark)
             encoded = self._shelf.codec.encode(beans, fetched.from_json)
             self._unconfirmed = (_encode(note), encoded, len(beans), fetched.last)
         return fetched

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from hagrid_actors.infra.page_log import Page, PageLog
 from hagrid_actors.runtime.threads import Threads
 
-_LINGER = 0.02
+_LINGER = 0.05
 """The longest that a page waits for its commit to begin."""
 _FULL, _MOST_BYTES = 2**20, 2**24
 

@@ -62,7 +62,8 @@ class Secrets:
 
     def shown_in(self, data: bytes, shortest: int = _SHORTEST) -> bool:
         """Whether any credential is."""
-        return any(len(form) >= shortest and form in data for form in self._credential_forms())
+        forms = self._credential_forms()
+        return bool(forms) and any(len(form) >= shortest and form in data for form in forms)
 
     def _credential_forms(self) -> set[bytes]:
         if (forms := self._credentials) is None:
