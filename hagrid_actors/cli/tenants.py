@@ -7,6 +7,7 @@ import queue
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -132,6 +133,8 @@ def _outcome(result: Callable[[], SyncReport], tracebacks: bool) -> tuple[SyncSt
         report = result()
     except SyncIncomplete as error:
         report = error.report
+    except CancelledError:
+        return SyncStatus.FAILED, ": Dask dropped its task; is the scheduler still running?"
     except Exception as error:  # such as Dask's own, for a task whose workers were lost too often
         return SyncStatus.FAILED, f": {error if isinstance(error, HagridError) else repr(error)}"
     requests, assets = sum(s.requests for s in report.steps.values()), sum(a.published for a in report.assets.values())

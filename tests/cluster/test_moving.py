@@ -17,12 +17,8 @@ from tests.support import PATIENCE, in_turn
 from tests.support.items import rows
 
 
-def nannies(client):
-    return list(client.cluster.workers.values())
-
-
 def is_closed(nanny):
-    return nanny.status.name.startswith("clos")
+    return nanny.status.name == "closed"
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +26,9 @@ def two_workers_afterwards(client):
     """A nanny replaces a worker that was killed, but not one that retired."""
     yield
     cluster = client.cluster
+    eventually(
+        lambda: all(is_closed(nanny) or nanny.worker_address in client.nthreads() for nanny in cluster.workers.values())
+    )
     for name, nanny in list(cluster.workers.items()):
         if is_closed(nanny):
             del cluster.workers[name], cluster.worker_spec[name]
@@ -80,7 +79,6 @@ def test_a_worker_that_is_given_up_but_alive_neither_overlaps_nor_commits(client
     hold.release()
     future.result(PATIENCE)
     assert (seen_by_the_rerun, written_ids(tmp_path, "stray", "Part")) == ([], [10, 20, 31])
-    eventually(lambda: all(nanny.worker_address != address or is_closed(nanny) for nanny in nannies(client)))
 
 
 def test_a_new_submit_does_not_resume_anothers_journal_unasked(make_fleet, api, hold, tmp_path):
