@@ -6,6 +6,7 @@ API is replaced by that of a fresh one. Each `yaml` block must load as settings.
 
 import re
 import sys
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -68,3 +69,9 @@ def anchors(page):
 def test_links_lead_to_headings_that_exist(page):
     links = re.findall(r"\]\(([\w./-]+\.md)?#([^)\s]+)\)", page.read_text(encoding="utf-8"))
     assert [(file, name) for file, name in links if name not in anchors(page.parent / (file or page.name))] == []
+
+
+@pytest.mark.parametrize("module", ["", ".testing", ".prometheus", ".fleet"])
+def test_the_reference_has_every_public_name(module):
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text(encoding="utf-8")))
+    assert set(import_module(f"hagrid_actors{module}").__all__) - named == set()
