@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 from collections.abc import Callable
-from http.client import HTTPException
+from http.client import HTTPException, IncompleteRead
 from typing import Any
 
 import pycurl
@@ -16,7 +16,7 @@ from hagrid_actors.http.adapter import LONGEST_CONNECT, Adapter, Route
 from hagrid_actors.http.calls import current
 from hagrid_actors.http.keep_alive import IdleConnections
 from hagrid_actors.http.replies import Received, TooLarge
-from hagrid_actors.http.wire import header_lines, request_line
+from hagrid_actors.http.wire import header_lines, identity_length, request_line
 from hagrid_actors.model.errors import ConfigError
 
 if pycurl.version_info()[2] < 0x080400:
@@ -45,11 +45,69 @@ class _Line:
         return 0
 
 
+class _Listener:
+    """Collects the replies of one handle. A callback that returns 0 ends the transfer."""
+
+    def __init__(self) -> None:
+        self.head_only = False
+        self._start(b"")
+
+    def _start(self, status_line: bytes) -> None:
+        self.has_stopped = False
+        self._status_line = status_line
+        self._lines: list[tuple[bytes, bytes]] = []
+        self._chunks: list[bytes] = []
+        self._in_head = True
+        self._is_coded = False
+        self._missing: int | None = None  # of a length that libcurl doesn't count
+        self._error: HTTPException | None = None
+
+    def on_header(self, line: bytes) -> int | None:
+        if line.startswith(b"HTTP/"):  # interim replies, and a proxy's, come first
+            self._start(line)
+        elif self._in_head:  # a trailer is no header
+            name, colon, value = line.partition(b":")
+            if colon:
+                self._lines.append((name, value.strip()))
+                self._is_coded |= name.lower() == b"transfer-encoding"
+            elif line in (b"\r\n", b"\n"):
+                self._in_head = False
+                return self._count_body() if self._is_coded else None
+        return None
+
+    def on_body(self, data: bytes) -> int | None:
+        if self._missing is not None:
+            data = data[: self._missing]
+            self._missing -= len(data)
+            self.has_stopped = not self._missing
+        self._chunks.append(data)
+        return 0 if self.has_stopped else None
+
+    def take_reply(self) -> Received:
+        if self._error or self._in_head:
+            raise self._error or HTTPException("the reply ends within its headers")
+        if self._missing:
+            raise IncompleteRead(b"".join(self._chunks), self._missing)
+        _, status, *reason = self._status_line.split(None, 2)
+        received = Received(int(status), b"".join(reason).strip(), self._lines, b"".join(self._chunks))
+        self._start(b"")
+        return received
+
+    def _count_body(self) -> int | None:
+        status = self._status_line.split()[1]
+        if not (self.head_only or status.startswith(b"1") or status in (b"204", b"304")):
+            try:
+                self._missing = identity_length(self._lines)
+            except HTTPException as error:  # pycurl would print it
+                self._error = error
+        self.has_stopped = self._missing == 0 or self._error is not None
+        return 0 if self.has_stopped else None
+
+
 class _Handle:
     def __init__(self, route: Route) -> None:
         self.line = _Line()
-        self.head: list[bytes] = []
-        self.body: list[bytes] = []
+        self.listener = _Listener()
         self.curl = pycurl.Curl()
         self._is_plain_get = False
         self._headers: list[bytes] = []
@@ -57,8 +115,8 @@ class _Handle:
         options: dict[int, Any] = {
             pycurl.SOCKOPTFUNCTION: self.line.opened,
             pycurl.CLOSESOCKETFUNCTION: self.line.closed,
-            pycurl.HEADERFUNCTION: self.head.append,
-            pycurl.WRITEFUNCTION: self.body.append,
+            pycurl.HEADERFUNCTION: self.listener.on_header,
+            pycurl.WRITEFUNCTION: self.listener.on_body,
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
             pycurl.NOSIGNAL: 1,
             pycurl.PATH_AS_IS: 1,
@@ -85,6 +143,7 @@ class _Handle:
     def aim(self, method: str, url: str, headers: list[bytes], body: bytes | None) -> None:
         setopt: Callable[[int, Any], None] = self.curl.setopt
         self.line.is_reused = bool(self.line.sockets)
+        self.listener.head_only = method == "HEAD"
         setopt(pycurl.URL, url)
         if headers != self._headers:
             self._headers = headers
@@ -98,22 +157,14 @@ class _Handle:
             if body is not None:
                 setopt(pycurl.POSTFIELDS, body)
 
-    def take_reply(self) -> Received:
-        """Interim replies, and a proxy's, come first."""
-        if not self.body and (not self.head or self.head[-1].strip()):
-            raise HTTPException("the reply ends within its headers")
-        status_line, lines = b"", list[tuple[bytes, bytes]]()
-        for line in self.head:
-            if line.startswith(b"HTTP/"):
-                status_line, lines = line, []
-            elif b":" in line:
-                name, _, value = line.partition(b":")
-                lines.append((name, value.strip()))
-        _, status, *reason = status_line.split(None, 2)
-        received = Received(int(status), b"".join(reason).strip(), lines, b"".join(self.body))
-        self.head.clear()
-        self.body.clear()
-        return received
+    def perform(self) -> bool:
+        """Whether the handle can carry another request."""
+        try:
+            self.curl.perform()
+        except pycurl.error:
+            if not self.listener.has_stopped:
+                raise
+        return not self.listener.has_stopped
 
 
 class CurlAdapter(Adapter):
@@ -130,9 +181,9 @@ class CurlAdapter(Adapter):
             handle.aim(method, self.route.origin + target, lines, body)
             if not call.attach(next(iter(handle.line.sockets.values()), None)):
                 raise TimeoutError
-            handle.curl.perform()
+            is_open = handle.perform()
             call.sent = True
-            received, reusable = handle.take_reply(), True
+            received, reusable = handle.listener.take_reply(), is_open
             return received
         except pycurl.error as error:
             self._idle.trusting = False

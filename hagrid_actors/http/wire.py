@@ -40,6 +40,20 @@ def header_lines(headers: Iterable[tuple[str, str | bytes]]) -> list[bytes]:
     return [line.encode("latin-1") for line in lines]
 
 
+def identity_length(lines: list[tuple[bytes, bytes]]) -> int | None:
+    """The Content-Length beside `Transfer-Encoding: identity`. llhttp and libcurl ignore it, and wait for a close."""
+    if _listed(lines, b"transfer-encoding") != {b"identity"} or not (lengths := _listed(lines, b"content-length")):
+        return None
+    length = lengths.pop()
+    if lengths or not length.isdigit() or len(length) > 20:
+        raise HTTPException("the reply is not valid HTTP: its Content-Length is not one number")
+    return int(length)
+
+
+def _listed(lines: list[tuple[bytes, bytes]], name: bytes) -> set[bytes]:
+    return {each.strip().lower() for key, value in lines if key.lower() == name for each in value.split(b",")}
+
+
 class _Listener:
     """Collects what the parser finds."""
 
@@ -61,7 +75,8 @@ class _Listener:
         self.reason += reason
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.lines.append((name, value))
+        if not self.status:  # a trailer is no header
+            self.lines.append((name, value))
 
     def on_headers_complete(self) -> None:
         assert self.parser
@@ -84,10 +99,12 @@ def read_reply(sock: socket.socket, head_only: bool, most: int, head: bytes = b"
     parser.set_dangerous_leniencies(
         lenient_headers=True,
         lenient_chunked_length=True,
+        lenient_keep_alive=True,  # an interim reply may say "Connection: close"
         lenient_optional_cr_before_lf=True,
         lenient_spaces_after_chunk_size=True,
     )
     size, allowed = 0, _MOST_HEAD
+    length = None
     try:
         while data := (not size and head) or sock.recv(_LATER_READ if size else _FIRST_READ):
             if not found.status:
@@ -100,12 +117,15 @@ def read_reply(sock: socket.socket, head_only: bool, most: int, head: bytes = b"
                 allowed += most
                 if int(found.header(b"content-length") or 0) > most:
                     raise TooLarge(most)
+                length = identity_length(found.lines)
+            if length is not None and size >= length and sum(map(len, found.chunks)) >= length:
+                return Received(found.status, found.reason, found.lines, b"".join(found.chunks)[:length]), False
             if size > allowed:
                 raise TooLarge(most) if found.status else Fail("the reply's headers are over 1 MB")
         else:
             if not found.status:
                 raise RemoteDisconnected("the server closed the connection without a reply")
-            if found.header(b"content-length") or found.header(b"transfer-encoding"):
+            if found.header(b"content-length") or _listed(found.lines, b"transfer-encoding") - {b"identity"}:
                 raise IncompleteRead(b"".join(found.chunks))
     except (HttpParserError, HttpParserUpgrade) as error:
         # llhttp refuses a length that a proxy has repeated, though HTTP allows it.

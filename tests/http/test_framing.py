@@ -13,6 +13,7 @@ BODY = b'[{"id": 1}, {"id": 2}]'
 ZIPPED = gzip.compress(BODY)
 LENGTH = f"Content-Length: {len(BODY)}"
 CHUNKED = "Transfer-Encoding: chunked"
+IDENTITY = "Transfer-Encoding: identity"
 GZIP = "Content-Encoding: gzip"
 
 
@@ -46,9 +47,15 @@ SELF_DELIMITED = {
     "chunked gzip": head(CHUNKED, GZIP) + chunks(ZIPPED),
     "a length, then chunked": head(LENGTH, CHUNKED) + chunks(BODY),
     "chunked, then a wrong length": head(CHUNKED, "Content-Length: 3") + chunks(BODY),
+    "a trailer named like a header": head(CHUNKED) + chunks(BODY, trailer=GZIP.encode() + b"\r\n"),
+    "identity, then a length": head(IDENTITY, LENGTH) + BODY,
+    "a length, then identity": head(LENGTH, IDENTITY.upper()) + BODY + b"more",
+    "identity with a long body": head(IDENTITY, f"Content-Length: {len(BODY) + 2**21}") + b" " * 2**21 + BODY,
+    "identity, then chunked": head(IDENTITY, CHUNKED) + chunks(BODY),
     "a repeated length": head(LENGTH, LENGTH) + BODY,
     "a listed length": head(f"{LENGTH}, {len(BODY)}") + BODY,
     "100 first": head(status="HTTP/1.1 100 Continue") + head(LENGTH) + BODY,
+    "103 first, with close": head("Connection: close", status="HTTP/1.1 103 Early Hints") + head(LENGTH) + BODY,
     "no reason": head(LENGTH, status="HTTP/1.1 200") + BODY,
     "odd case and spacing": head(f"content-LENGTH:{len(BODY)} ", "X-Empty:") + BODY,
     "bare line feeds": head(LENGTH).replace(b"\r", b"") + BODY,
@@ -61,6 +68,8 @@ CLOSE_DELIMITED = {
     "no length": head("Connection: close") + BODY,
     "HTTP/1.0": head(status="HTTP/1.0 200 OK") + BODY,
     "gzip with no length": head(GZIP) + ZIPPED,
+    "identity": head(IDENTITY) + BODY,
+    "identity with a length": head(IDENTITY, LENGTH) + BODY,
 }
 CUT_OFF = {
     "in the headers": head(LENGTH)[:-6],
@@ -68,6 +77,7 @@ CUT_OFF = {
     "in a chunk": head(CHUNKED) + chunks(BODY)[:8],
     "before the last chunk": head(CHUNKED) + chunks(BODY).removesuffix(b"0\r\n\r\n"),
     "with a repeated length": head(LENGTH, LENGTH) + BODY[:-1],
+    "with identity and a length": head(IDENTITY, LENGTH) + b"[]",
     "with no length": head() + BODY[:11],
     "in gzip with no length": head(GZIP) + ZIPPED[:-14],
 }
@@ -120,11 +130,12 @@ def test_a_custom_parse_never_gets_half_of_a_compressed_body(api, sync_of, encod
     "data",
     [
         head("Content-Length: 2", LENGTH) + b"[]" + BODY[2:],
+        head(IDENTITY, "Content-Length: 2", LENGTH) + b"[]" + BODY[2:],
         head(CHUNKED) + b"zz\r\n[]\r\n0\r\n\r\n",
         b"220 mail server ready\r\n",
         encoded("gzip", BODY),
     ],
-    ids=["two lengths", "a bad chunk size", "another protocol", "not gzip"],
+    ids=["two lengths", "identity with two lengths", "a bad chunk size", "another protocol", "not gzip"],
 )
 def test_a_reply_that_cannot_be_framed_or_unpacked_is_a_failure_and_no_crash(api, sync_of, data):
     api.route("/items", closing(data))
@@ -133,7 +144,7 @@ def test_a_reply_that_cannot_be_framed_or_unpacked_is_a_failure_and_no_crash(api
     assert [failure.traceback for failure in sync.report.failures] == [None]
 
 
-@pytest.mark.parametrize("framing", ["Content-Length: 10000000000", CHUNKED])
+@pytest.mark.parametrize("framing", ["Content-Length: 10000000000", CHUNKED, f"{IDENTITY}\r\n{LENGTH}"])
 def test_a_reply_to_head_has_no_body_to_wait_for(api, sync_of, framing):
     def parse(self, response):
         return [Part(id=int(response.headers["X-Id"]))]
@@ -148,6 +159,12 @@ def test_a_reply_to_head_has_no_body_to_wait_for(api, sync_of, framing):
 def test_a_204_has_no_body_to_wait_for_and_no_records(api, sync_of, records):
     api.route("/items", Raw(head(status="HTTP/1.1 204 No Content")))
     assert ids(sync_of(variant(Items, records=records))) == []
+
+
+@pytest.mark.parametrize(("status", "length"), [("200 OK", 0), ("204 No Content", 5)])
+def test_an_empty_identity_reply_has_no_body_to_wait_for(api, sync_of, status, length):
+    api.route("/items", Raw(head(IDENTITY, f"Content-Length: {length}", status=f"HTTP/1.1 {status}")))
+    assert ids(sync_of(variant(Items, parse=lambda self, response: [Item(id=len(response.content))]))) == [0]
 
 
 def test_a_server_may_close_every_connection_without_saying_so(api, sync_of):
