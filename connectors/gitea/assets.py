@@ -9,7 +9,7 @@ class Identified(Bean):
     id: int
 
     def unique_identifier(self) -> int:
-        return self.id  # authors recur, and a new row pushes an old one on to the next page
+        return self.id  # authors and organisations recur, and a new row pushes an old one on to the next page
 
 
 class Author(Identified):

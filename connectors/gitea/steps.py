@@ -25,6 +25,14 @@ class Organisations(Paged):
 
 
 @fresh_hierarchy(parent=ParentStep)
+class OwnOrganisations(Organisations):
+    """/orgs lists private organisations only to an administrator, not to their members."""
+
+    path = "/api/v1/user/orgs"
+    skip_statuses = (401,)  # a visitor has none; a wrong token still fails at /orgs
+
+
+@fresh_hierarchy(parent=ParentStep)
 class NamedOrganisation(HttpStep):
     bean, path, paginator = Organisation, "/api/v1/orgs/{baggage[org]}", None
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from connectors.gitea import AuthoredIssue, Comment, Issue, Label, Organisation, Repository, User, connector
-from hagrid_actors import SyncStatus
+from hagrid_actors import BearerToken, SyncStatus
 from tests.support.helpers import causes
 from tests.support.server import Reply, in_turn
 
@@ -54,6 +54,7 @@ def issues(api):
         return page_of([{"id": id, "name": f"label-{id}", "color": "00aabb"} for id in labels[call.args["of"]]], call)
 
     api.route("/api/v1/orgs", lambda call: page_of(organisations, call))
+    api.route("/api/v1/user/orgs", Reply({"message": "token is required"}, 401))
     api.route("/api/v1/orgs/org-2", organisations[1])
     api.route("/api/v1/repos/search", lambda call: page_of(repositories[call.query["uid"]], call, "data"))
     api.route("/api/v1/orgs/{of}/labels", list_labels)
@@ -114,9 +115,25 @@ def test_a_list_that_ends_before_its_total_fails_the_sync(sync_of, api, issues):
     assert "total of 120" in causes(sync)
 
 
+def test_a_member_gets_their_private_organisations_and_each_public_one_once(sync_of, api, issues):
+    own = [{"id": id, "username": f"org-{id}"} for id in range(2, 60)]
+    api.route("/api/v1/user/orgs", lambda call: page_of(own, call))
+    api.route("/api/v1/repos/search", lambda call: page_of([repository(int(call.query["uid"]), "a")], call, "data"))
+    sync = sync_of(connector, auth=BearerToken("for-tests"), only=[Organisation, Repository])
+    assert ids(sync, Organisation) == ids(sync, Repository) == [*range(1, 60)]
+    assert len(api.calls_to("/api/v1/repos/search")) == 59
+
+
+@pytest.mark.parametrize(("status", "paths"), [(401, ["orgs", "user/orgs"]), (403, ["user/orgs"])])
+def test_a_token_that_is_wrong_or_may_not_list_its_organisations_fails(sync_of, api, issues, status, paths):
+    for path in paths:
+        api.route(f"/api/v1/{path}", Reply(status=status))
+    assert f"HTTP {status}" in causes(sync_of(connector, auth=BearerToken("for-tests")))
+
+
 def test_one_organisation_can_be_named_and_a_wrong_name_fails(sync_of, api, issues):
     assert ids(sync_of(connector, baggage={"org": "org-2"}), Organisation) == [2]
-    assert not api.calls_to("/api/v1/orgs")
+    assert not api.calls_to("/api/v1/orgs") + api.calls_to("/api/v1/user/orgs")
     assert "404" in causes(sync_of(connector, baggage={"org": "org-2/labels"}))
 
 

@@ -109,6 +109,16 @@ def is_listening(port):
     return False
 
 
+def token_of(url, user, password):
+    """A token that only reads. Gitea issues one only against a password."""
+    with requests.Session() as session:
+        session.trust_env = False
+        body = {"name": "reader", "scopes": SCOPES["reader"].split(",")}
+        response = session.post(f"{url}/api/v1/users/{user}/tokens", json=body, auth=(user, password), timeout=120)
+    assert response.ok, response.text
+    return response.json()["sha1"]
+
+
 def client(url, token):
     """Gives a function that calls the API, as the user named by `sudo` if there is one."""
     session = requests.Session()

@@ -7,7 +7,7 @@ import pytest
 
 from connectors.gitea import AuthoredIssue, Comment, Issue, Label, Organisation, Repository, User, connector
 from hagrid_actors import BearerToken
-from tests.real_servers.gitea_server import client, gitea
+from tests.real_servers.gitea_server import client, gitea, token_of
 
 pytestmark = [pytest.mark.skipif("GITEA" not in os.environ, reason="run `make test-gitea`"), pytest.mark.timeout(900)]
 PAST_ONE_PAGE = range(53)
@@ -24,6 +24,12 @@ def server():
             )
         for name in ("org-1", "org-2"):
             call("POST", "/orgs", username=name)
+        call("POST", "/orgs", username="org-3", visibility="private")
+        call("POST", "/orgs", username="org-4", visibility="limited")
+        for name in ("org-2", "org-3"):
+            [owners] = call("GET", f"/orgs/{name}/teams")
+            call("PUT", f"/teams/{owners['id']}/members/user-2")
+        call("POST", "/orgs/org-3/repos", name="inner", private=True)
         call("POST", "/orgs/org-1/repos", name="busy", auto_init=True, default_branch="main")
         call("POST", "/orgs/org-1/repos", name="secret", private=True)
         call("POST", "/orgs/org-2/repos", name="no.issues")
@@ -48,8 +54,8 @@ def values(sync, kind, name):
 
 def test_everything_that_was_put_in_comes_out_once(system, server):
     sync = system.start_sync(connector, base_url=server.url, auth=server.auth)
-    assert values(sync, Organisation, "username") == ["org-1", "org-2"]
-    assert values(sync, Repository, "full_name") == ["org-1/busy", "org-1/secret", "org-2/no.issues"]
+    assert values(sync, Organisation, "username") == ["org-1", "org-2", "org-3", "org-4"]
+    assert values(sync, Repository, "full_name") == ["org-1/busy", "org-1/secret", "org-2/no.issues", "org-3/inner"]
     assert values(sync, User, "login") == ["user-0", "user-1", "user-2"]
     for kind, made in [(Label, server.labels), (Issue, server.issues), (Comment, server.comments)]:
         assert values(sync, kind, "id") == [each["id"] for each in made]
@@ -60,7 +66,7 @@ def test_everything_that_was_put_in_comes_out_once(system, server):
     }
     [closed] = [each.issue for each in joined if each.issue.state == "closed"]
     assert [label.name for label in closed.labels] == ["label-0"]
-    assert [sync.report.steps[step].requests for step in ("Issues", "Comments", "Users")] == [4, 1, 3]
+    assert [sync.report.steps[step].requests for step in ("Issues", "Comments", "Users")] == [5, 1, 3]
 
 
 def test_a_visitor_gets_what_is_public_in_one_organisation(system, server):
@@ -68,6 +74,20 @@ def test_a_visitor_gets_what_is_public_in_one_organisation(system, server):
     assert values(sync, Repository, "full_name") == ["org-1/busy"]
     assert values(sync, User, "login") == ["user-0", "user-1"]
     assert len(sync.consumer.get_assets(AuthoredIssue)) == len(server.issues)
+
+
+def test_a_visitor_gets_the_public_organisations_and_a_wrong_token_fails(system, server):
+    sync = system.start_sync(connector, base_url=server.url, only=[Organisation])
+    assert values(sync, Organisation, "username") == ["org-1", "org-2"]
+    sync = system.start_sync(connector, base_url=server.url, auth=BearerToken("0" * 40), only=[Organisation])
+    assert [failure.status for failure in sync.wait(check=False).failures] == [401]
+
+
+def test_a_member_who_is_no_administrator_gets_their_private_organisation(system, server):
+    auth = BearerToken(token_of(server.url, "user-2", "for-tests"))
+    sync = system.start_sync(connector, base_url=server.url, auth=auth)
+    assert values(sync, Organisation, "username") == ["org-1", "org-2", "org-3", "org-4"]
+    assert values(sync, Repository, "full_name") == ["org-1/busy", "org-2/no.issues", "org-3/inner"]
 
 
 def test_a_user_who_is_no_member_is_not_failed_by_repositories_that_they_cannot_see(system, server):
@@ -97,7 +117,7 @@ def test_a_second_sync_asks_only_for_changed_issues_and_equals_a_full_one(system
     merged, counts = assets()
     assert merged == assets(full=True)[0]
     assert len(merged[Issue]) == len(before[Issue]) + 2
-    assert counts.requests == 3 and counts.reused > len(before[Issue]) / 2
+    assert counts.requests == 4 and counts.reused > len(before[Issue]) / 2
 
     deleted = server.issues[4]  # it has a comment, which is asked for
     call("DELETE", f"{busy}/issues/{deleted['number']}")
