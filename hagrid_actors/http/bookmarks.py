@@ -14,7 +14,7 @@ from requests import Request
 from hagrid_actors.http.progress import Progress
 from hagrid_actors.http.session import Session
 from hagrid_actors.http.urls import with_params
-from hagrid_actors.model.secrets import CREDENTIAL_NAME, without_credentials
+from hagrid_actors.model.secrets import CREDENTIAL_NAME, ROTATING_NAME, without_credentials
 
 
 class _Url(Struct, omit_defaults=True):
@@ -41,16 +41,22 @@ def address_of(request: Request, session: Session) -> str:
     params, rest = request.params, (request.headers, request.json, request.data)
     if not (params or any(rest) or "?" in str(request.url)):
         return f"{request.method} {session.base} {request.url!s}"
-    if params and isinstance(params, Mapping) and any(map(CREDENTIAL_NAME.search, map(str, params))):
+    if params and isinstance(params, Mapping) and any(map(ROTATING_NAME.search, map(str, params))):
         request = copy(request)
         request.params = without_credentials(params)
     url = session.locate(request)[1]
     if "?" in str(request.url):
         query = dict(parse_qsl(url.partition("?")[2]))
         session.secrets.add_named(query)
-        url = with_params(url, dict.fromkeys(filter(CREDENTIAL_NAME.search, query)))
+        url = with_params(url, dict.fromkeys(filter(ROTATING_NAME.search, query)))
     address = f"{request.method} {url}"
     return f"{address} {without_credentials(rest)!r}" if any(rest) else address
+
+
+def is_all_in_address(request: Request) -> bool:
+    query = dict(parse_qsl(str(request.url).partition("?")[2]))
+    parts = [query, request.params, request.headers, request.json, request.data]
+    return not (request.auth or request.cookies or request.files) and without_credentials(parts) == parts
 
 
 def bookmark_of(request: Request, progress: Progress, first: Request, session: Session) -> bytes | None:
@@ -78,7 +84,7 @@ def bookmark_of(request: Request, progress: Progress, first: Request, session: S
     except (TypeError, ValueError):
         return None
     has_credential = session.secrets.shown_in(encoded) or (
-        bookmark.json and without_credentials(request.json) != request.json
+        bookmark.json and without_credentials(request.json, CREDENTIAL_NAME) != request.json
     )
     return encoded if is_faithful and not has_credential else None
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from requests import Request, Response
 
-from hagrid_actors.http.bookmarks import address_of, bookmark_of, request_at
+from hagrid_actors.http.bookmarks import address_of, bookmark_of, is_all_in_address, request_at
 from hagrid_actors.http.caller import Caller
 from hagrid_actors.http.decoding import Body, CutShort
 from hagrid_actors.http.paginators import OnePage, Paginator
@@ -103,6 +103,9 @@ class HttpFetcher(Fetcher):
 
     def address(self) -> str:
         return address_of(self._first_request(), self._session)
+
+    def is_address_whole(self) -> bool:
+        return is_all_in_address(self._first_request())
 
     def ask_since(self, value: Any) -> None:
         first, self._first = self._first_request(), None

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _ATTRIBUTES = ("params", "headers", "records", "paginator", "skip_statuses", "idempotent", "method", "incremental")
 
+_REQUEST_PARTS = ("path", "params", "headers", "json")
+
 
 class HttpPlan:
     def __init__(
@@ -80,6 +82,9 @@ class HttpPlan:
         ):
             if self._plain(attribute) and not isinstance(getattr(step, attribute), kinds):
                 raise ConnectorError(f"{name}.{attribute} must be {expected}")
+        may_read_it = self.own_hooks or not all(map(self._plain, _REQUEST_PARTS))
+        if isinstance(step.incremental, Incremental) and not (step.incremental.param or may_read_it):
+            raise ConnectorError(f'{name}.incremental has nowhere to send its value: give it a param, such as "since"')
         if self._plain("records") and step.records is not None:
             try:
                 split(step.records)

@@ -102,7 +102,7 @@ class Merged(FetcherWrapper):
         address = self.address().encode(errors="surrogatepass")
         # A request says which records it is for, however the parent's other fields change.
         is_by_request = address and not recall.reads_parent
-        about = [b"" if is_by_request else identity_of(parent)]
+        about = [b"" if is_by_request and self.is_address_whole() else identity_of(parent)]
         if recall.scale is None or not is_by_request:
             about.append(content_of(parent))
         parts = [part for part in about if part is not None]

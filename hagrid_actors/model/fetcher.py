@@ -62,7 +62,11 @@ class Fetcher(ABC):
 
     @abstractmethod
     def address(self) -> str:
-        """What the first call asks for, beyond what the parent tells. It holds no credential."""
+        """What the first call asks for, beyond what the parent tells. Only its hash may be stored."""
+
+    def is_address_whole(self) -> bool:
+        """Whether two parents with the same address are sure to make the same call."""
+        return False
 
     @abstractmethod
     def ask_since(self, value: Any) -> None:
@@ -101,6 +105,9 @@ class FetcherWrapper(Fetcher):
 
     def address(self) -> str:
         return self.inner.address()
+
+    def is_address_whole(self) -> bool:
+        return self.inner.is_address_whole()
 
     def ask_since(self, value: Any) -> None:
         self.inner.ask_since(value)

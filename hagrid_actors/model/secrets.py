@@ -17,6 +17,8 @@ CREDENTIAL_NAME = re.compile(
     r"|(access|auth|api|private|refresh|bearer|security)[-_]?token"
 )
 """Narrower than SECRET_NAME, for where a page token or a project's key must not be taken for one."""
+ROTATING_NAME = re.compile(CREDENTIAL_NAME.pattern.replace("(key|token)", "token"))
+"""Left out when requests are compared. A bare `key` is as often a project's, which decides the records."""
 _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
 _COOKIE = re.compile(r'(?:^|, )[^=;,\s]+="?([^;,"\s]{8,})')  # shorter ones are settings
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
@@ -86,11 +88,11 @@ class Secrets:
         return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
-def without_credentials(value: Any) -> Any:
+def without_credentials(value: Any, names: re.Pattern[str] = ROTATING_NAME) -> Any:
     """A copy of nested data, less the members that are named as credentials."""
     if isinstance(value, Mapping):
-        return {key: without_credentials(each) for key, each in value.items() if not CREDENTIAL_NAME.search(str(key))}
-    return [without_credentials(each) for each in value] if isinstance(value, list | tuple) else value
+        return {key: without_credentials(each, names) for key, each in value.items() if not names.search(str(key))}
+    return [without_credentials(each, names) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _after_common_start(text: str, other: str) -> str:
