@@ -64,6 +64,10 @@ class SyncHost:
         self._launch_pending()
 
     def release(self, sync: Sync) -> None:
+        self._vacate(sync)
+        self._launch_pending()
+
+    def _vacate(self, sync: Sync) -> None:
         with self._lock:
             self._pending.pop(sync, None)
             self._released.add(sync)
@@ -73,7 +77,6 @@ class SyncHost:
                 del self._active[sync]
                 self._running[sync.namespace] -= 1
                 self._forget_when_quiet(sync.namespace)
-        self._launch_pending()
 
     def syncs(self) -> list[Sync]:
         with self._lock:
@@ -100,18 +103,24 @@ class SyncHost:
         self.store.close()
 
     def _launch_pending(self) -> None:
-        while True:
-            with self._lock:
-                if self._stopped or not self._pending or len(self._active) >= self.config.system.max_active_syncs:
-                    return
-                sync = next(iter(self._pending))
-                del self._pending[sync]
-                self._active[sync] = None
-                self.totals.begin(sync._ledger)
-                self._running[sync.namespace] += 1
-                budgets = self._budgets.setdefault(sync.namespace, Budgets())
+        failed = []
+        for sync, budgets in iter(self._next_turn, None):
             if not sync._launch(budgets):
-                sync._conclude(SyncStatus.FAILED)
+                self._vacate(sync)
+                failed.append(sync)
+        for sync in failed:  # each ending comes back here, so in the loop a long queue of them would nest
+            sync._end_unlaunched(SyncStatus.FAILED)
+
+    def _next_turn(self) -> tuple[Sync, Budgets] | None:
+        with self._lock:
+            if self._stopped or not self._pending or len(self._active) >= self.config.system.max_active_syncs:
+                return None
+            sync = next(iter(self._pending))
+            del self._pending[sync]
+            self._active[sync] = None
+            self.totals.begin(sync._ledger)
+            self._running[sync.namespace] += 1
+            return sync, self._budgets.setdefault(sync.namespace, Budgets())
 
     def _forget_when_quiet(self, namespace: str) -> None:
         """A namespace's budgets outlive its syncs for as long as they hold anything back."""

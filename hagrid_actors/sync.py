@@ -21,8 +21,8 @@ from hagrid_actors.infra.keeper import Infra, Wishes
 from hagrid_actors.infra.stores import Store
 from hagrid_actors.model.activity import SyncSnapshot
 from hagrid_actors.model.config import Config, ProcessorConfig
-from hagrid_actors.model.connector import Connector
-from hagrid_actors.model.errors import UsageError
+from hagrid_actors.model.connector import Connector, Plan
+from hagrid_actors.model.errors import ConfigError, UsageError
 from hagrid_actors.model.guard import Problem, explain
 from hagrid_actors.model.ledger import Ledger
 from hagrid_actors.model.report import SyncReport, SyncStatus
@@ -75,6 +75,8 @@ class Sync:
         self._host = host
         self._options = options
         self._plan = plan = connector.plan(options.get("only"))
+        if options["sinks"]:
+            _refuse_part_of_a_type(plan, connector.plan())
         self._ledger = Ledger(connector.name, self.namespace, plan, host.totals)
         self._session = session = Session(host.transport, self._ledger.secrets, options["base_url"], options["auth"])
         self._results = Results(plan.published, options.get("keep", True))
@@ -213,34 +215,39 @@ class Sync:
             self._ending = True
         if failure:
             self._ledger.fail("deadline", failure, announce=False)
-        self._record_end(SyncStatus.FAILED if failure else SyncStatus.CANCELLED)
-        # The host's callbacks may be slow, and this may be the timer's thread, or one that is stopping the system.
+        self._end_unlaunched(SyncStatus.FAILED if failure else SyncStatus.CANCELLED)
+
+    def _end_unlaunched(self, status: SyncStatus) -> None:
+        self._record_end(status)
+        # The host's callbacks may be slow, and this may be the timer's thread, or one that is ending another sync.
         with suppress(RuntimeError):
             return self._host.threads.start("Ending", self._announce_end)
         self._announce_end()
 
     def _launch(self, budgets: Budgets) -> bool:
-        """Called by the system when the sync's turn has come. False if it could not begin, and must be concluded."""
-        host = self._host
+        """Called by the system when the sync's turn has come. False if it could not begin, and must be ended."""
         with self._lock:
-            if self._ending:
-                return True
-            self._began = time.monotonic()
-            self._ledger.secrets.add_named(self.baggage)  # a template may put them anywhere
-            run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._options.get("limit"))
-            setups = self.traverser_config._attach(budgets, weakref.ref(self))
-            if infra := self._infra(run):
-                setups = [structs.replace(setup, plan=infra.wrap(setup.plan)) for setup in setups]
-            outlets = Outlets(run, self._options["sinks"] or (), infra)
-            stages = Stages(run, self._results, outlets, self._session.interrupt, self._conclude)
             try:
-                tell(DagTraversal.start(run, stages, host.pool, stages.share, setups), Start())
-            except RuntimeError as error:
-                self._ledger.fail("DagTraversal", explain(error, "starting a thread"), announce=False)
+                if not self._ending:
+                    self._stages = self._start_actors(budgets)
+            except Exception as error:  # this thread may be another sync's
+                self._ledger.fail("DagTraversal", explain(error, "starting the sync"), announce=False)
                 self._ending = True
                 return False
-            self._stages = stages
         return True
+
+    def _start_actors(self, budgets: Budgets) -> Stages:
+        host = self._host
+        self._began = time.monotonic()
+        self._ledger.secrets.add_named(self.baggage)  # a template may put them anywhere
+        run = Run(self._plan, self._ledger, self._processor, host.threads, host.timer, self._options.get("limit"))
+        setups = self.traverser_config._attach(budgets, weakref.ref(self))
+        if infra := self._infra(run):
+            setups = [structs.replace(setup, plan=infra.wrap(setup.plan)) for setup in setups]
+        outlets = Outlets(run, self._options["sinks"] or (), infra)
+        stages = Stages(run, self._results, outlets, self._session.interrupt, self._conclude)
+        tell(DagTraversal.start(run, stages, host.pool, stages.share, setups), Start())
+        return stages
 
     def _infra(self, run: Run) -> Infra | None:
         """A trial, which has a `limit`, leaves the store as it is."""
@@ -288,6 +295,15 @@ class Sync:
 
     def _seconds(self) -> float:
         return 0 if self._began is None else time.monotonic() - self._began
+
+
+def _refuse_part_of_a_type(plan: Plan, whole: Plan) -> None:
+    for asset in plan.published:
+        if left_out := [step.__name__ for step in whole.makers(asset) if step not in plan.steps]:
+            raise ConfigError(
+                f"only= leaves out {', '.join(left_out)}, so a part of {asset.__name__} would replace the whole in the "
+                f"sinks: add {asset.__name__} to it, or use no sink"
+            )
 
 
 def _stop_fetching(run: Run) -> None:

@@ -42,7 +42,9 @@ class Outlets:
             if run.may_succeed:
                 self._guarded(name, "prepare", writer.prepare)
         if run.begin_commit():
-            while self._writers and self._guarded(self._writers[0][0], "commit", self._writers[0][1].commit):
+            for name, writer in list(self._writers):
+                if run.is_over or not self._guarded(name, "commit", writer.commit):
+                    break
                 del self._writers[0]
             run.committed = not self._writers
         self.abort()

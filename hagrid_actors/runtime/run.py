@@ -50,6 +50,8 @@ class Run:
         self.committing = False
         """From here on, a stop can't keep the output from appearing."""
         self.committed = False
+        self.is_over = False
+        """The status is decided, and a newer sync may have begun, whose output no late commit may replace."""
         self._verdict_lock = threading.Lock()
 
     @property
@@ -63,6 +65,7 @@ class Run:
 
     def verdict(self) -> SyncStatus:
         with self._verdict_lock:
+            self.is_over = True
             if self.committed:
                 return SyncStatus.SUCCESSFUL
             if self.committing and not self.ledger.has_failures:

@@ -118,3 +118,17 @@ def test_tenants_that_run_together_share_no_cookie_token_or_identifier(api, make
         if call.path.endswith("/parts")
     }
     assert sent == {(tenant, f"{tenant}=in", f"Bearer for-{tenant}") for tenant in tenants}
+
+
+def test_queued_syncs_that_cannot_begin_fail_alone(api, make_system, hold, tmp_path):
+    system = make_system(system={"max_active_syncs": 1}, infra={"type": "sqlite", "path": str(tmp_path)})
+    api.route("/items", hold)
+    endless = {}
+    endless["again"] = endless
+    first = system.start_sync(CONNECTOR, base_url=api.url)
+    broken = [system.start_sync(CONNECTOR, namespace=str(n), base_url=api.url, baggage=endless) for n in range(3)]
+    last = system.start_sync(CONNECTOR, namespace="last", base_url=api.url)
+    hold.release()
+    assert ids(first) == ids(last) == []
+    for sync in broken:
+        assert "starting the sync raised RecursionError" in sync.wait(PATIENCE, check=False).explain()

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from hagrid_actors import Sink, SyncStatus, UsageError
+from hagrid_actors import ConfigError, Connector, Sink, SyncStatus, UsageError
 from tests.sinks.outputs import items, source
 from tests.sinks.recorder import Recorder
 from tests.support import PATIENCE, causes
@@ -113,6 +113,27 @@ def test_a_stuck_sink_does_not_hold_up_a_stop(system, start, hold, hook):
         assert sync.status is SyncStatus.CANCELLED
         sink.await_call("abort")
         assert "commit" not in sink.calls
+
+
+def test_no_commit_begins_once_the_sync_has_ended(start, hold):
+    later = Recorder()
+    sync = start(source(items(1)), Recorder(commit=hold), later)
+    hold.await_callers()
+    sync.close()
+    hold.release()
+    later.await_call("abort")
+    assert "commit" not in later.calls
+
+
+def test_only_may_not_replace_a_type_with_one_step_s_part_of_it(system):
+    one, other = source(items(1)), source(items(2))
+    other.__name__ = "Other"
+    connector, sink = Connector([one, other]), Recorder()
+    with pytest.raises(ConfigError, match=r"leaves out Other, so a part of \w+ would replace the whole"):
+        system.start_sync(connector, only=[one], sinks=[sink])
+    assert system.start_sync(connector, only=[one]).consumer.get_assets(Item) == items(1)
+    system.start_sync(connector, only=[Item], sinks=[sink]).wait(PATIENCE)
+    assert len(sink.rows) == 2
 
 
 @pytest.mark.parametrize("read", ["get_assets", "stream", "page", "changes", "to_arrow"])
