@@ -100,8 +100,10 @@ class Job:
     def took_one_turn(self) -> bool:
         return self.closed and self._turns == 1
 
-    def successor(self) -> Job | None:
-        return self._scope.relay.successor() if self.closed else None
+    def successor(self, outcome: Outcome) -> Job | None:
+        if outcome.failure or not self.closed:
+            return None
+        return self._scope.relay.successor(len(outcome.page.records) if outcome.page else 0)
 
     def deliver(self, outcome: Outcome) -> None:
         self._scope.relay.deliver(outcome)

@@ -43,7 +43,7 @@ class PerItem(Actor):
         job = self.job
         while job is not None:
             outcome = job.take_turn()
-            successor = None if outcome.failure else job.successor()
+            successor = job.successor(outcome)
             outcome.relayed = successor is not None
             following = self.pool.turn_ended(self, job, successor)
             job.deliver(outcome)

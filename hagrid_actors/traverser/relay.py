@@ -23,6 +23,8 @@ class Relay:
         self.next_up: deque[Job] = deque()
         """Jobs that the DagNode has cleared to take the place of any that ends."""
         self.refill_at = 0
+        self.allowance = 0
+        """The records that may come before the DagNode must look at its credit again."""
         self._outcomes: deque[Outcome] = deque()
         self._permits = permits
         self._timer = timer
@@ -35,9 +37,10 @@ class Relay:
         except IndexError:
             return None
 
-    def successor(self) -> Job | None:
-        """For a worker whose job has closed: the next one, with its permit."""
-        job = self.take_next()
+    def successor(self, records: int) -> Job | None:
+        """For a worker whose job has closed with these records: the next one, with its permit."""
+        self.allowance -= records
+        job = self.take_next() if self.allowance > 0 else None
         if job is not None:
             job.has_permit = not self._permits.take(self._wake)
             if not job.has_permit:

@@ -173,7 +173,7 @@ class Walk:
         """No further than about one batch of records, as these jobs won't ask for credit again."""
         counts, relay = self._counts, self._relay
         ahead = min(_MOST_AHEAD, self._run.batch_size * counts.finished // max(counts.records, 1))
-        relay.refill_at = ahead // 4
+        relay.refill_at, relay.allowance = ahead // 4, self._run.batch_size
         count = min(ahead - len(relay.next_up), len(self._parents))
         if count > 0 and not (self._run.record_limit or self._recurses_on):
             relay.next_up += self._open_jobs(count)

@@ -4,7 +4,7 @@ import pytest
 
 from hagrid_actors import Asset, Bean, Connector, ParentStep, Step, fresh_hierarchy, fresh_join
 from tests.support import PATIENCE
-from tests.support.items import Item, OnePage, Part, ids, rows
+from tests.support.items import Item, Items, OnePage, Part, Parts, ids, rows, variant
 
 SMALLEST = {
     "traverser": {"max_workers": 1},
@@ -72,6 +72,30 @@ def test_a_stalled_stage_stops_the_fetch_until_it_moves_again(make_system, stage
     sync.analytics.on("assets_published", lambda event: stall_once("publisher"))
     sync.start()
     assert ids(sync, Copy) == list(range(1000))
+    assert overtaken == [False]
+
+
+def test_large_pages_after_many_small_ones_wait_for_credit_too(api, make_system):
+    small, large_sent, ran_ahead, overtaken = 200, [], threading.Event(), []
+
+    def parts(call):
+        if int(call.args["id"]) < small:
+            return []
+        large_sent.append(call)
+        if len(large_sent) > 12:
+            ran_ahead.set()
+        return rows(*range(2000))
+
+    def stall_once(event):
+        if event.tags["type"] is Part and not overtaken:
+            overtaken.append(ran_ahead.wait(0.5))
+
+    api.route("/items", rows(*range(small + 40)))
+    api.route("/items/{id}/parts", parts)
+    connector = Connector([Items, variant(Parts, concurrency=2)])
+    sync = make_system(processor={"poll_count": 100}).create_sync(connector, base_url=api.url, keep=False)
+    sync.analytics.on("assets_published", stall_once)
+    assert sync.start().wait(PATIENCE).assets["Part"].published == 80_000
     assert overtaken == [False]
 
 
