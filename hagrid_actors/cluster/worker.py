@@ -186,7 +186,6 @@ class _SharedUsage(SinkWriter):
             self._settings._leases.end()
 
     def _save(self, usages: Usages) -> None:
-        usages = self._earlier | usages  # another connector's budgets are kept too
         seconds = max(usage.matters_until for usage in usages.values()) - time.time()
         if not self._task.ask("spend", usage=msgspec.json.encode(usages), seconds=seconds):
             self._task.is_given_up = True

@@ -38,7 +38,8 @@ class Leases:
                 ):
                     self._named[name].take_up(usage)
         self._taken_up += earlier.items()
-        self._savers.append(save)
+        others = {name: usage for name, usage in earlier.items() if usage.matters_until > time.time()}
+        self._savers.append(lambda usages: save(others | usages))  # those of steps that this sync doesn't run
 
     def before_call(self, permits: Permits) -> None:
         if not self._savers or not (limits := [budget.limit.calls for budget in permits.budgets if budget.limit]):

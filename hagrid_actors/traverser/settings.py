@@ -33,7 +33,7 @@ class TraverserSettings:
         self._origin = origin
         self._lock = threading.Lock()
         self._budgets: Budgets | None = None
-        self._keys = {step: self._budget_key(each) for step, each in plan.steps.items()}
+        self._keys = {step: self._budget_key(each) for step, each in connector.plan().steps.items()}
         self._limits = {self._keys[step]: each.hierarchy.rate_limit for step, each in plan.steps.items()}
         _refuse_misspellings(list(config.traverser.steps), [step.__name__ for step in connector.steps])
         for step, each in plan.steps.items():
@@ -53,7 +53,7 @@ class TraverserSettings:
         if isinstance(step, str):
             raise ConfigError(f"{type_name(wanted)} is not a step of this sync's connector")
         limit = RateLimit(calls, seconds)
-        if step in self._keys:
+        if self._keys.get(step) in self._limits:
             with self._lock:
                 self._limits[self._keys[step]] = limit
                 if self._budgets:

@@ -13,6 +13,7 @@ from hagrid_actors import (
     Offset,
     PageNumber,
     ParentStep,
+    RateLimit,
     SinkWriter,
     Step,
     SyncStatus,
@@ -276,3 +277,17 @@ def test_a_step_that_stored_nothing_can_be_corrected(api, restart):
     assert restart(Items, variant(Parts, path="/wrong/{parent.id}")).status is SyncStatus.FAILED
     sync = restart(Items, Parts)
     assert (ids(sync, Item), ids(sync, Part), len(api.calls_to("/items"))) == ([1, 2], [10, 20], 1)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_sync_of_some_steps_neither_forgets_nor_overlooks_the_stored_use_of_a_limit(api, restart, is_shared):
+    serve_items(api, 2)
+    limit = RateLimit(3 if is_shared else 2, 600)
+    items = variant(Items, rate_limit=limit if is_shared else None)
+    connector = Connector([items, variant(Parts, items, rate_limit=limit)])
+    restart(connector).wait()
+    if not is_shared:
+        restart(connector, only=[items]).wait()
+    api.calls.clear()
+    assert "rate limit" in causes(restart(connector, only=[items] if is_shared else None, deadline=1))
+    assert api.targets == ([] if is_shared else ["/items"])
