@@ -96,12 +96,12 @@ class InJson:
 Source = Header | _InBody
 
 
-def sign_of_next_page(response: Response) -> str | None:
+def sign_of_next_page(response: Response, in_body: bool = True) -> str | None:
     """A header, or a key of the envelope, that is named like the way to a next page and holds one."""
-    for name, value in response.headers._store.values():
-        if value not in ("", "0") and (_NEXT(name) or (name.lower() == "link" and _NEXT_LINK(value))):
+    for key, (name, value) in response.headers._store.items():
+        if ("next" in key and value not in ("", "0") and _NEXT(key)) or (key == "link" and _NEXT_LINK(value)):
             return f"the header {name}"
-    for name, raw in Body.of(response).members().items():
+    for name, raw in Body.of(response).members().items() if in_body else ():
         if _NEXT(name) and not is_blank(raw):
             return f"the key {name!r}"
     return None

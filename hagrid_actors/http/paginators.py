@@ -101,7 +101,7 @@ def following(request: Request, response: Response, link: str) -> Request:
 
 
 class OnePage(Paginator):
-    """What `paginator = None` means. State it to give a total, or to check none."""
+    """Like `paginator = None`, but it takes a total, and doesn't mind a link to a next page."""
 
     def advance(self, request: Request, response: Response, progress: Progress) -> None:
         return None

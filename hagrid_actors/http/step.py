@@ -9,6 +9,7 @@ from requests import Request, Response
 
 from hagrid_actors.http.decoding import Body, CutShort, excerpt
 from hagrid_actors.http.fetcher import HttpFetcher
+from hagrid_actors.http.locations import sign_of_next_page
 from hagrid_actors.http.plan import HttpPlan
 from hagrid_actors.http.throttling import is_throttled, wait_asked
 from hagrid_actors.model.beans import Bean
@@ -18,8 +19,8 @@ from hagrid_actors.model.steps import Ancestry, Step
 
 _ADVICE = {
     401: "check the credentials",
-    403: "check what the credentials may read, or add 403 to skip_statuses",
-    404: "check the path, or add 404 to skip_statuses",
+    403: "check what the credentials may read",
+    404: "check the path",
 }
 
 
@@ -68,6 +69,8 @@ class HttpStep(Step):
         if status >= 500 and status not in (501, 505):
             raise CutShort(said)
         advice = _ADVICE.get(status, "")
+        if status in (403, 404) and self.parent is not None:  # at the top, a skip would pass for an empty source
+            advice += f", or add {status} to skip_statuses"
         if status in (401, 403) and self._fetcher.is_abroad:
             advice = "credentials go only to the origin of base_url, and this is another"
         raise (Unavailable if status in (401, 403) else Fail)(f"{said}; {advice}".removesuffix("; "))
@@ -78,8 +81,16 @@ class HttpStep(Step):
 
     def next_request(self, request: Request, response: Response) -> Request | None:
         """None after the last page."""
-        paginator = self.paginator
-        return None if paginator is None else paginator.next_request(request, response, self._fetcher.progress)
+        paginator, progress = self.paginator, self._fetcher.progress
+        if paginator is not None:
+            return paginator.next_request(request, response, progress)  # type: ignore[no-any-return]
+        # Without `records`, the body's keys are a record's own.
+        if progress.total is None and (sign := sign_of_next_page(response, in_body=self.records is not None)):
+            raise Fail(
+                f"the paginator is None, but {sign} seems to lead to a next page: "
+                "use a paginator that reads that, or OnePage() to take just this one"
+            )
+        return None
 
     @classmethod
     def _compile(cls, beans: tuple[type[Bean], ...], ancestry: Ancestry) -> Callable[[Any], Fetcher]:

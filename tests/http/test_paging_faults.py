@@ -288,3 +288,19 @@ def test_hundreds_of_page_tokens_leave_the_credential_hidden(api, sync_of, kind,
     assert "*** has expired" in causes(sync)
     assert SECRET not in repr(sync.report)
     assert len(ids_so_far(sync)) == 300
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [Reply({"data": rows(1), "next": "/items?page=2"}), Reply({"data": rows(1)}, headers={"Link": '</2>; rel="next"'})],
+    ids=["key", "link"],
+)
+def test_a_next_page_is_left_only_by_a_step_that_says_so(api, sync_of, reply):
+    api.route("/items", reply)
+    assert "the paginator is None, but" in causes(sync_of(variant(Items, records="data")))
+    assert ids(sync_of(variant(Items, records="data", paginator=OnePage()))) == [1]
+
+
+def test_a_record_s_own_next_is_no_next_page(api, sync_of):
+    api.route("/items", {"id": 1, "next": "/items/2"})
+    assert ids(sync_of(Items)) == [1]

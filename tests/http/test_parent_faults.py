@@ -134,3 +134,9 @@ def test_a_ring_of_folders_fails_instead_of_being_walked_for_ever(api, sync_of, 
     sync = sync_of(Folders)
     assert "unique_identifier" in causes(sync)
     assert (sync.status, set(ids_so_far(sync))) == (SyncStatus.FAILED, set(range(1, length + 1)))
+
+
+def test_skipping_is_advised_only_where_there_is_a_parent_to_skip(api, sync_of):
+    assert "skip_statuses" not in causes(sync_of(Items, Parts))
+    api.route("/items", rows(1))
+    assert "add 404 to skip_statuses" in causes(sync_of(Items, Parts))
