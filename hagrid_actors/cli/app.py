@@ -59,8 +59,10 @@ def run(
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop each step after N records.")] = None,
     out: Annotated[
-        str | None,
-        typer.Option(metavar="SINK", help="jsonl:FOLDER, parquet:FOLDER, sqlite:FILE, singer or singer:COMMAND."),
+        list[str] | None,
+        typer.Option(
+            metavar="SINK", help="jsonl:FOLDER, parquet:FOLDER, sqlite:FILE, singer or singer:COMMAND. Repeatable."
+        ),
     ] = None,
     tenants: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Sync each tenant that this YAML file lists.")
@@ -84,7 +86,7 @@ def run(
         logging.basicConfig(format="%(asctime)s %(message)s", handlers=[_AboveProgress()])
         EVENTS.setLevel(logging.INFO)
     raise typer.Exit(
-        run_config(config, RunOptions(only or [], limit, out, tracebacks, resume, full, tenants, scheduler))
+        run_config(config, RunOptions(only or [], limit, out or [], tracebacks, resume, full, tenants, scheduler))
     )
 
 

@@ -6,6 +6,7 @@ from hagrid_actors.http.step import HttpStep
 from hagrid_actors.model.assets import Recipe
 from hagrid_actors.model.connector import Plan
 from hagrid_actors.model.dag import StepPlan
+from hagrid_actors.model.incremental import Incremental
 from hagrid_actors.model.steps import ParentStep
 from hagrid_actors.sync import Sync
 
@@ -37,6 +38,10 @@ def _step(each: StepPlan, plan: Plan, sync: Sync) -> Node:
     facts = [f"makes {', '.join(kind.__name__ for kind in each.beans)}"]
     if issubclass(step, HttpStep):
         facts += _request_facts(step)
+    if isinstance(each.incremental, Incremental):
+        facts.append(f"incremental by {'.'.join(each.incremental.keys)}")
+    elif each.incremental:
+        facts.append("reused while its parent is unchanged")
     key = settings._keys[step]
     limit = settings._limits[key]
     sharers = [other.__name__ for other in plan.steps if other is not step and settings._keys[other] is key]

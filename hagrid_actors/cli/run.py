@@ -27,7 +27,7 @@ from hagrid_actors.system import ActorSystem
 class RunOptions(Struct, frozen=True):
     only: Sequence[str]
     limit: int | None
-    out: str | None
+    out: Sequence[str]
     tracebacks: bool
     resume: bool
     full: bool
@@ -49,7 +49,7 @@ def run_config(path: Path, options: RunOptions) -> ExitCode:
             raise ConfigError("--resume can't go with --only or --limit, which leave the journal as it is")
         config = structs.replace(config, sinks=[], infra=MemoryInfraConfig())
     with ActorSystem(config) as system, ExitStack() as stack:
-        sinks = list(map(sink_from, config.sinks)) if options.out is None else [sink_named(options.out)]
+        sinks = list(map(sink_named, options.out) if options.out else map(sink_from, config.sinks))
         if any(isinstance(sink, Singer) and not sink.command for sink in sinks):
             if options.scheduler:
                 raise ConfigError("a worker's standard output leads nowhere: give the Singer sink its target's command")
@@ -58,7 +58,7 @@ def run_config(path: Path, options: RunOptions) -> ExitCode:
         connector = load_connector(system, path)
         whole = SyncOptions(sinks=sinks, keep=False, resume=options.resume, full=options.full)
         if options.tenants:
-            tenants = [whole | tenant for tenant in read_tenants(options.tenants)]
+            tenants = [whole | tenant for tenant in read_tenants(options.tenants, config.connector)]
             return run_tenants(system, connector, tenants, options.scheduler, console, options.tracebacks)
         if is_trial:
             trial = Trial(connector, options.only)

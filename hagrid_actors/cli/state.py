@@ -46,4 +46,4 @@ def _print(console: Console, holding: Holding) -> None:
         about = f"the last successful sync began {when}" if when else "no sync has succeeded"
     print_line(console, f"{holding.namespace} {holding.connector}: {about}", "bold")
     for step, parents, records in holding.steps:
-        print_line(console, f"  {step}: {parents:,} parents, {records:,} records")
+        print_line(console, f"  {step}: {records:,} record{'s' * (records != 1)}; finished parents: {parents:,}")

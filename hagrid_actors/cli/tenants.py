@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -20,7 +21,7 @@ from hagrid_actors.cli.exit_codes import ExitCode
 from hagrid_actors.cli.terminal import open_console, print_line
 from hagrid_actors.config_file import convert, read_yaml
 from hagrid_actors.http.auth_config import credentials_from
-from hagrid_actors.model.config import TenantsConfig
+from hagrid_actors.model.config import ConnectorConfig, TenantsConfig
 from hagrid_actors.model.connector import Connector
 from hagrid_actors.model.errors import ConfigError, HagridError, SyncIncomplete, needing_extra
 from hagrid_actors.model.report import SyncReport, SyncStatus
@@ -34,7 +35,7 @@ Ending = tuple[str, Callable[[], SyncReport]]
 """A namespace, and what gives its report or raises."""
 
 
-def read_tenants(path: Path) -> list[SyncOptions]:
+def read_tenants(path: Path, defaults: ConnectorConfig) -> list[SyncOptions]:
     data = read_yaml(path, _MOST_BYTES)
     listed = convert({"tenants": data} if isinstance(data, list) else data, TenantsConfig, os.fspath(path)).tenants
     if not listed:
@@ -42,8 +43,15 @@ def read_tenants(path: Path) -> list[SyncOptions]:
     for namespace, count in Counter(tenant.namespace for tenant in listed).most_common(1):
         if count > 1:
             raise ConfigError(f"{path}: the namespace {namespace!r} is repeated")
-    tenants = []
+    tenants, first_with = [], dict[bytes, str]()
     for tenant in listed:
+        source = (tenant.base_url or defaults.base_url, tenant.auth or defaults.auth, defaults.baggage | tenant.baggage)
+        twin = first_with.setdefault(msgspec.json.encode(source, enc_hook=str), tenant.namespace)
+        if twin != tenant.namespace:
+            raise ConfigError(
+                f"{path}: {tenant.namespace!r} would get the same data as {twin!r}: "
+                "give each tenant a base_url, auth or baggage of its own"
+            )
         options = SyncOptions(namespace=tenant.namespace, base_url=tenant.base_url, baggage=tenant.baggage)
         with _naming(tenant.namespace):
             if tenant.auth:

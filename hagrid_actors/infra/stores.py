@@ -121,7 +121,7 @@ class SqliteStore(Store):
             lock = FileLock(folder / "lock", mode=0o600, thread_local=False)
             lock.acquire(blocking=False)
         except Timeout:
-            raise StoreError(f"another process is running this namespace: it holds {folder}") from None
+            raise StoreError(f"another process is running the namespace {folder.name!r}: it holds {folder}") from None
         except OSError as error:
             raise StoreError(f"can't use {folder}, under infra.path: {error.strerror}") from None
         return lock

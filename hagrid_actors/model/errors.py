@@ -30,7 +30,10 @@ def needing_extra(extra: str, feature: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ConfigError(f"{feature} needs {error.name}: install hagrid-actors with its [{extra}] extra") from None
+        raise ConfigError(
+            f"{feature} needs {error.name}: install hagrid-actors with its [{extra}] extra, "
+            f"as in `pip install '.[{extra}]'` in a clone"
+        ) from None
 
 
 class QueryError(HagridError, ValueError, TypeError):

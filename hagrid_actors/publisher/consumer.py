@@ -175,7 +175,10 @@ class Consumer:
             raise UsageError("this sync is closed, and its assets are freed: read them before close()")
         if asset not in tables:
             published = ", ".join(kind.__name__ for kind in tables) or "nothing"
-            raise QueryError(f"{type_name(asset)} is not an Asset that this sync publishes; it publishes {published}")
+            raise QueryError(
+                f"{type_name(asset)} is not an Asset that this sync publishes; it publishes {published}. "
+                "A built asset must be in Connector(assets=[...]), and in only= if that is given"
+            )
         return tables[asset]
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 FOLDERS = """
@@ -40,6 +42,11 @@ def test_mermaid_is_all_that_is_printed_and_a_path_stays_text(cli, api):
         '    n2(["Item<br>fetched by Items"])',
         "    n0 -.-> n2",
     ]
+
+
+def test_the_tree_says_which_steps_are_incremental(cli, api):
+    cli.write("hagrid.yml", f"connector: {{package: connectors.gitea, base_url: '{api.url}'}}")
+    assert re.search(r"Issues: .*; incremental by updated_at; ", cli.run("check").stdout)
 
 
 def test_no_step_is_run(cli):

@@ -24,6 +24,12 @@ def test_out_takes_the_place_of_the_configured_sinks(cli, out, kind, folder):
     assert not (cli.folder / "usual").exists()
 
 
+def test_out_may_be_repeated(cli):
+    cli.write_project()
+    assert cli.run("run", "--out", "lines", "--out", "data/out.db").returncode == 0
+    assert ON_DISK["jsonl"](cli.folder / "lines").ids() == ON_DISK["sqlite"](cli.folder / "data").ids() == [1, 2]
+
+
 def test_configured_sinks_get_a_whole_run_but_no_trial_and_no_failure(cli):
     cli.write_project()
     cli.write("hagrid.yml", SINKS)

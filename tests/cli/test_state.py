@@ -38,7 +38,7 @@ def test_state_shows_an_unfinished_sync_and_resume_finishes_it(unfinished):
     shown = unfinished.run("state")
     assert shown.returncode == 0
     assert "'acme' mine: an unfinished sync" in shown.stdout
-    assert "Items: 1 parents, 2 records\n  Parts: 1 parents, 1 records" in shown.stdout
+    assert "Items: 2 records; finished parents: 1\n  Parts: 1 record; finished parents: 1" in shown.stdout
 
     resumed = unfinished.run("run", "--resume", "--out", "jsonl:out")
     assert (resumed.returncode, "fetching 1" in resumed.stdout, "fetching 2" in resumed.stdout) == (0, False, True)

@@ -85,7 +85,7 @@ def test_the_documented_file_gives_each_tenant_its_baggage_and_tracebacks_are_sh
 
 def test_a_connector_that_workers_lack_fails_each_tenant_with_the_fix(cli, client):
     cli.write_project()
-    cli.write("tenants.yml", "[{namespace: a}, {namespace: b}]")
+    cli.write("tenants.yml", "[{namespace: a}, {namespace: b, baggage: {org: b}}]")
     done = cli.run("run", "--tenants", "tenants.yml", "--scheduler", client.scheduler.address)
     assert (done.returncode, done.stdout.count("No module named 'mine'"), done.stderr) == (1, 2, "")
 
@@ -95,6 +95,7 @@ def test_a_connector_that_workers_lack_fails_each_tenant_with_the_fix(cli, clien
     [
         ("", [], "lists no tenant"),
         ("[{namespace: a}, {namespace: a}]", [], "'a' is repeated"),
+        ("[{namespace: a}, {namespace: b}]", [], "'b' would get the same data as 'a'"),
         ("tenants: [{namespace: a}, {namespace: b, baseurl: x}]", [], "tenants.1.baseurl.*base_url"),
         (f"[{{namespace: a}}, {{auth: {{type: bearer, token: {SECRET}}}}}]", [], r"`namespace`.*\[1\]"),
         ("[{namespace: a}, {namespace: b, base_url: nowhere}]", [], "the tenant 'b'.*base_url"),

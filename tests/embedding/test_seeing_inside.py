@@ -179,6 +179,7 @@ class TestSnapshots:
         system = make_system(processor={"poll_count": 10})
         api.route("/items/{id}/parts", Call.stay_silent)
         system.start_sync(Connector([endless, variant(Parts, parent=endless, concurrency=1)]), base_url=api.url)
+        snapshot_when(system, "Parts: replies")  # each step tells its own state, in its own time
         assert snapshot_when(system, "Items: child steps").steps["Parts"].queued > 0
 
     def test_a_slow_sink_is_named(self, api, make_system, endless, hold):

@@ -3,6 +3,7 @@
 import multiprocessing
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from tempfile import TemporaryDirectory
 
@@ -37,6 +38,13 @@ def stored_pages(store, where="1"):
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return 0
             return db.execute(f"SELECT count(*) FROM pages WHERE {where}").fetchone()[0]
+
+
+def await_stored_pages(store, count, where="1"):
+    """A commit gives no sign outside its process."""
+    deadline = time.monotonic() + PATIENCE
+    while stored_pages(store, where) < count:
+        assert time.monotonic() < deadline
 
 
 def exit_code_of(process):

@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from hagrid_actors import SyncStatus
-from tests.infra.durable import PROCESSES, exit_code_of, files_in, stored_pages
+from tests.infra.durable import PROCESSES, await_stored_pages, exit_code_of, files_in, stored_pages
 from tests.infra.victims import serve_drive, sync_drive, sync_items
 from tests.support import PATIENCE, causes
 from tests.support.items import Item, Items, Part, Parts, ids, rows, serve_items
@@ -100,9 +100,7 @@ def test_once_the_last_batch_is_written_only_the_requests_in_flight_are_repeated
     drive.gate.shut_after(answered)
     process = drive.start()
     assert drive.gate.reached.wait(PATIENCE)
-    deadline = time.monotonic() + PATIENCE
-    while stored_pages(drive.store, OVER_HTTP) < answered:  # a commit gives no sign outside its process
-        assert time.monotonic() < deadline
+    await_stored_pages(drive.store, answered, OVER_HTTP)
     process.kill()
     assert exit_code_of(process) == -signal.SIGKILL
     drive.gate.shut_after(None)
@@ -146,7 +144,7 @@ def test_a_namespace_is_one_process_s_until_that_dies(api, spawn, store, restart
     process = spawn(sync_items, api.url, store)
     hold.await_callers()
     calls = len(api.calls)
-    assert "another process is running this namespace" in causes(restart(Items, Parts))
+    assert "another process is running the namespace 'default'" in causes(restart(Items, Parts))
     assert len(api.calls) == calls
     assert ids(restart(Items, namespace="other")) == [1, 2]
     process.kill()
@@ -158,6 +156,8 @@ def test_a_namespace_is_one_process_s_until_that_dies(api, spawn, store, restart
 @pytest.mark.parametrize("largest_file", [1000, 40_000, 150_000, 400_000])
 def test_a_full_disk_fails_the_sync_and_loses_no_stored_page(api, spawn, store, largest_file):
     def parts(call):
+        if largest_file == 400_000 and call.args["id"] == "2":  # or all the pages may be in the commit that fails
+            await_stored_pages(store, 1)
         return rows(*range(int(call.args["id"]) * 1000, int(call.args["id"]) * 1000 + 1000))
 
     serve_items(api, 40)
