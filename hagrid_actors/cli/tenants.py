@@ -130,6 +130,7 @@ def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console, trac
     except KeyboardInterrupt:
         counts[SyncStatus.CANCELLED.name] += total - counts.total()
         outcome = ExitCode.CANCELLED
+        console = open_console(sys.stdout)  # one that was interrupted in mid-line would print that line again
     else:
         outcome = ExitCode.SUCCESSFUL if counts[SyncStatus.SUCCESSFUL.name] == total else ExitCode.FAILED
     print_line(console, ", ".join(f"{count:,} {status}" for status, count in counts.items()), "bold")

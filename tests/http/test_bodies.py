@@ -65,7 +65,7 @@ REFUSALS = {
     "JSON in a string": ({"data": json.dumps(PAGE["data"])}, ["got `str`"]),
     "unstated Latin-1": ('{"data": [{"id": 1, "name": "Zoë"}]}'.encode("latin-1"), ["UTF-8"]),
     "an unknown charset": (typed(TEXT.encode(), "application/json; charset=no-such"), ["charset", "no-such"]),
-    "deep nesting": (b'{"data": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", ["nested too deeply"]),
+    "deep nesting": (b'{"data": ' + b"[" * 2_000_000 + b"]" * 2_000_000 + b"}", ["nested too deeply"]),
 }
 
 
