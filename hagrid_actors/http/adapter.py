@@ -36,6 +36,7 @@ class Route(Struct, frozen=True):
     origin: str
     proxy: str | None
     tls: Tls | None
+    proxy_tls: Tls | None
     timeout: float
     max_body: int
 

@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from http.client import HTTPException, IncompleteRead
+from pathlib import Path
 from typing import Any
 
 import pycurl
@@ -68,7 +69,7 @@ class _Listener:
         elif self._in_head:  # a trailer is no header
             name, colon, value = line.partition(b":")
             if colon:
-                self._lines.append((name, value.strip()))
+                self._lines.append((name.rstrip(), value.strip()))
                 self._is_coded |= name.lower() == b"transfer-encoding"
             elif line in (b"\r\n", b"\n"):
                 self._in_head = False
@@ -127,11 +128,20 @@ class _Handle:
             pycurl.NOPROXY: "",
         }
         if tls := route.tls:
-            options[pycurl.CAPATH if os.path.isdir(tls.bundle) else pycurl.CAINFO] = tls.bundle
+            self._trust(tls.bundle, pycurl.CAINFO, pycurl.CAPATH)
             options |= {pycurl.SSLCERT: tls.client_cert, pycurl.SSLKEY: tls.client_key}
+        if tls := route.proxy_tls:
+            self._trust(tls.bundle, pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH)
         for option, value in options.items():
             if value is not None:
                 self.curl.setopt(option, value)
+
+    def _trust(self, bundle: str, file_option: int, folder_option: int) -> None:
+        if os.path.isdir(bundle):
+            self.curl.setopt(folder_option, bundle)
+            # Given no file, libcurl would trust the machine's own too. So it gets one of the folder's.
+            bundle = str(next(filter(Path.is_file, Path(bundle).glob("[0-9a-f]" * 8 + ".0")), os.devnull))
+        self.curl.setopt(file_option, bundle)
 
     @property
     def is_connected(self) -> bool:

@@ -19,6 +19,8 @@ from urllib3 import HTTPResponse
 
 from hagrid_actors.model.errors import Fail
 
+_MOST_ENCODINGS = 5  # each may take as long to unpack as the largest body
+
 
 class TooLarge(Fail):
     def __init__(self, most: int) -> None:
@@ -98,7 +100,12 @@ def new_response(request: PreparedRequest, received: Received, most: int) -> Res
     reply.headers = Headers.of(headers)
     body = received.body
     if body and "content-encoding" in headers:
-        body = _decompressed(body, headers["content-encoding"][1], most)
+        encodings = headers["content-encoding"][1].lower().split(",")
+        if len(encodings) > _MOST_ENCODINGS:
+            raise Fail(f"the body is encoded more than {_MOST_ENCODINGS} times over")
+        for encoding in reversed(encodings):
+            if 0 < len(body) <= most:
+                body = _decompressed(body, encoding.strip(), most)
     if len(body) > most:
         raise TooLarge(most)
     reply.status_code, reply.reason, reply._content = received.status, received.reason.decode("latin-1"), body
@@ -108,10 +115,10 @@ def new_response(request: PreparedRequest, received: Received, most: int) -> Res
 
 def _decompressed(body: bytes, encoding: str, most: int) -> bytes:
     """Stops just past `most`, since a few kilobytes of gzip can be gigabytes."""
-    if encoding.lower() not in ("gzip", "x-gzip", "deflate"):
+    if encoding not in ("gzip", "x-gzip", "deflate"):
         return HTTPResponse(io.BytesIO(body), {"Content-Encoding": encoding}, preload_content=False).read(most + 1)
     # urllib3 would pass a stream that is cut off. Some servers send deflate without its header.
-    has_header = "gzip" in encoding.lower() or (body[0] & 15 == 8 and int.from_bytes(body[:2]) % 31 == 0)
+    has_header = "gzip" in encoding or (body[0] & 15 == 8 and int.from_bytes(body[:2]) % 31 == 0)
     whole = b""
     while body and len(whole) <= most:
         member = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)

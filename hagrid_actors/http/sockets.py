@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import ssl
 from typing import Any
 
 from urllib3.connection import HTTPConnection
@@ -18,8 +19,10 @@ class LeanAdapter(Adapter):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._idle: IdleConnections[HTTPConnection] = IdleConnections()
-        tls = {"ssl_context": route.tls.context} if route.tls else {}
-        manager = self.proxy_manager_for(route.proxy) if route.proxy else self.poolmanager
+        end_tls = route.tls or route.proxy_tls  # with no tunnel, urllib3 may take the proxy for the server
+        tls = {"ssl_context": end_tls.context} if end_tls else {}
+        proxy_tls = {"proxy_ssl_context": route.proxy_tls.context} if route.proxy_tls else {}
+        manager = self.proxy_manager_for(route.proxy, **proxy_tls) if route.proxy else self.poolmanager
         self._factory: Any = manager.connection_from_url(route.origin, pool_kwargs=tls)
         self._tunnels = bool(self._factory.proxy and route.tls)
         forwards = self._factory.proxy and not route.tls
@@ -37,7 +40,13 @@ class LeanAdapter(Adapter):
             if not call.attach(getattr(sock, "socket", sock)):  # TLS inside TLS wraps the real one
                 raise TimeoutError
             call.sent = True
-            sock.sendall(message)
+            try:
+                sock.sendall(message)
+            except (ConnectionError, ssl.SSLEOFError):
+                if not body:
+                    raise
+                # The server may have refused the body without reading it, and said why.
+                return read_reply(sock, method == "HEAD", self.route.max_body)[0]
             received, reusable = read_reply(sock, method == "HEAD", self.route.max_body)
             return received
         except OSError:

@@ -29,7 +29,7 @@ class Transport:
         self._adapters: dict[str, Adapter] = {}
         self._users: Counter[str] = Counter()
         self._recent: set[str] = set()
-        self._contexts: dict[str, Tls] = {}
+        self._contexts: dict[tuple[str, bool], Tls] = {}
         self._lock = threading.Lock()
         self._sweeping = False
         if config.ca_bundle or config.client_cert or config.client_key:
@@ -67,30 +67,34 @@ class Transport:
 
     def _route(self, origin: str) -> Route:
         proxy = select_proxy(origin, get_environ_proxies(origin))
+        proxy = proxy and prepend_scheme_if_needed(proxy, "http")
         return Route(
             origin,
-            proxy and prepend_scheme_if_needed(proxy, "http"),
+            proxy,
             self._tls() if origin.startswith("https:") else None,
+            self._tls(for_proxy=True) if proxy and proxy.startswith("https:") else None,
             self.config.timeout,
             int(self.config.max_body_mb * 2**20),
         )
 
-    def _tls(self) -> Tls:
+    def _tls(self, for_proxy: bool = False) -> Tls:
+        """A proxy is checked against the same authorities, but is shown no client certificate."""
         config, environment = self.config, os.environ.get
         bundle = config.ca_bundle or environment("REQUESTS_CA_BUNDLE") or environment("CURL_CA_BUNDLE")
         bundle = os.path.expanduser(bundle or DEFAULT_CA_BUNDLE_PATH)
-        if bundle not in self._contexts:
+        cert, key = (None, None) if for_proxy else (config.client_cert, config.client_key)
+        if (bundle, for_proxy) not in self._contexts:
             context = create_urllib3_context()
             loading = f"the CA bundle {bundle}"
             try:
                 context.load_verify_locations(**{"capath" if os.path.isdir(bundle) else "cafile": bundle})
-                if config.client_cert or config.client_key:
-                    loading = f"http.client_cert {config.client_cert} with its unencrypted key"
-                    context.load_cert_chain(config.client_cert or "", config.client_key, password="")
+                if cert or key:
+                    loading = f"http.client_cert {cert} with its unencrypted key"
+                    context.load_cert_chain(cert or "", key, password="")
             except OSError as error:
                 raise ConfigError(f"can't load {loading}: {error}") from None
-            self._contexts[bundle] = Tls(context, bundle, config.client_cert, config.client_key)
-        return self._contexts[bundle]
+            self._contexts[bundle, for_proxy] = Tls(context, bundle, cert, key)
+        return self._contexts[bundle, for_proxy]
 
 
 def _adapter_for(config: HttpConfig) -> Callable[[Route], Adapter]:

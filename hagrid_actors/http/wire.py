@@ -22,8 +22,10 @@ _REQUEST_LINE = re.compile(r"[\w-]+ [!-~]+ HTTP/1\.1\r\n", re.ASCII).fullmatch
 _HEADER_LINE = re.compile(r"[!-9;-~]+: [^\r\n\0]*").fullmatch
 _REPEATED_LENGTH = re.compile(
     rb"(?i)\n(content-length: *(\d+)\r?\n)(?:[^\r\n]+\r?\n){0,100}?content-length: *\2\r?\n"
-    rb"|\ncontent-length: *((\d+), *)\4\r?\n"
+    rb"|\ncontent-length: *((\d+)(?:, *\4)*, *)\4\r?\n"
 ).search
+_HEAD_END = re.compile(rb"\n\r?\n(?!HTTP/)|\Z").search
+_SPACED_NAME = re.compile(rb"(\n[\w-]+)[ \t]+:")
 
 
 def request_line(method: str, target: str) -> bytes:
@@ -92,7 +94,20 @@ class _Listener:
         return next((value for key, value in self.lines if key.lower() == name), None)
 
 
-def read_reply(sock: socket.socket, head_only: bool, most: int, head: bytes = b"") -> tuple[Received, bool]:
+def _mended(data: bytes) -> bytes:
+    """llhttp refuses a length that a proxy has repeated, and a space before a colon. Other clients take both."""
+    blank_line = _HEAD_END(data)
+    assert blank_line
+    head, rest = _SPACED_NAME.sub(rb"\1:", data[: blank_line.end()]), data[blank_line.end() :]
+    if repeated := _REPEATED_LENGTH(head):
+        start, end = repeated.span(1 if repeated[1] else 3)
+        head = head[:start] + head[end:]
+    return head + rest
+
+
+def read_reply(
+    sock: socket.socket, head_only: bool, most: int, head: bytes = b"", repairs: int = 20
+) -> tuple[Received, bool]:
     """The reply, and whether the socket can carry another request. `head` is what has been read of it already."""
     found = _Listener()
     parser = found.parser = HttpResponseParser(found)
@@ -128,10 +143,8 @@ def read_reply(sock: socket.socket, head_only: bool, most: int, head: bytes = b"
             if found.header(b"content-length") or _listed(found.lines, b"transfer-encoding") - {b"identity"}:
                 raise IncompleteRead(b"".join(found.chunks))
     except (HttpParserError, HttpParserUpgrade) as error:
-        # llhttp refuses a length that a proxy has repeated, though HTTP allows it.
-        if not found.status and (repeated := _REPEATED_LENGTH(head)):
-            start, end = repeated.span(1 if repeated[1] else 3)
-            return read_reply(sock, head_only, most, head[:start] + head[end:])
+        if not found.status and repairs and (mended := _mended(head)) != head:
+            return read_reply(sock, head_only, most, mended, repairs - 1)
         if not found.complete:
             raise HTTPException(f"the reply is not valid HTTP: {error}") from None
         found.reusable = False  # something followed the reply

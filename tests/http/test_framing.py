@@ -1,12 +1,13 @@
 """Replies written byte by byte, in the ways that servers and proxies frame them."""
 
 import gzip
+import socket
 import zlib
 
 import pytest
 
-from hagrid_actors import SyncStatus
-from tests.support import Call, Reply, causes, in_turn
+from hagrid_actors import Connector, SyncStatus
+from tests.support import PATIENCE, Call, Reply, causes, in_turn
 from tests.support.items import Item, Items, Part, Parts, ids, rows, serve_items, variant
 
 BODY = b'[{"id": 1}, {"id": 2}]'
@@ -58,11 +59,15 @@ SELF_DELIMITED = {
     "103 first, with close": head("Connection: close", status="HTTP/1.1 103 Early Hints") + head(LENGTH) + BODY,
     "no reason": head(LENGTH, status="HTTP/1.1 200") + BODY,
     "odd case and spacing": head(f"content-LENGTH:{len(BODY)} ", "X-Empty:") + BODY,
+    "a space before a colon": head("X-One : 1", LENGTH, "X-Two\t: 2") + BODY,
+    "a length listed three times": head(f"{LENGTH}, {len(BODY)},{len(BODY)}") + BODY,
     "bare line feeds": head(LENGTH).replace(b"\r", b"") + BODY,
     "deflate": encoded("deflate", zlib.compress(BODY)),
     "raw deflate": encoded("deflate", zlib.compress(BODY, wbits=-15)),
     "gzip in two members": encoded("GZIP", gzip.compress(BODY[:5]) + gzip.compress(BODY[5:])),
     "identity": encoded("identity", BODY),
+    "gzip and identity": encoded("gzip, identity", ZIPPED),
+    "deflate inside gzip": encoded("deflate, gzip", gzip.compress(zlib.compress(BODY))),
 }
 CLOSE_DELIMITED = {
     "no length": head("Connection: close") + BODY,
@@ -114,7 +119,14 @@ def test_a_reply_that_is_cut_off_is_fetched_again(api, sync_of, cut):
 
 
 @pytest.mark.parametrize("framed", [True, False], ids=["with a length", "with no length"])
-@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+@pytest.mark.parametrize(
+    ("encoding", "compress"),
+    [
+        ("gzip", gzip.compress),
+        ("deflate", zlib.compress),
+        ("gzip, gzip", lambda data: gzip.compress(gzip.compress(data))),
+    ],
+)
 def test_a_custom_parse_never_gets_half_of_a_compressed_body(api, sync_of, encoding, compress, framed):
     def parse(self, response):
         return [Item(id=int(line)) for line in response.text.split()]
@@ -179,6 +191,18 @@ def test_a_post_that_times_out_is_sent_again_only_if_it_is_idempotent(api, make_
     step = variant(Items, method="POST", idempotent=idempotent)
     sync = sync_of(step, system=make_system(http={"timeout": 0.25, "max_attempts": 2}))
     assert (sync.status, sync.report.steps["Items"].requests) == (SyncStatus.FAILED, calls)
+
+
+@pytest.mark.parametrize("transport", ["requests"])  # libcurl may meet the reset first, and then reads no more
+def test_a_refusal_that_comes_before_the_whole_request_is_sent_is_read(system):
+    step = variant(Items, method="POST", json="x" * 2**24)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        sync = system.start_sync(Connector([step]), base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
+        with listener.accept()[0] as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.recv(1)
+            connection.sendall(Reply(status=413).encode())
+        assert [failure.status for failure in sync.wait(PATIENCE, check=False).failures] == [413]
 
 
 def test_a_length_over_the_limit_is_refused_without_waiting_for_the_body(api, sync_of):

@@ -1,8 +1,10 @@
 """TLS and proxies, set up as for `requests`."""
 
 import select
+import shutil
 import socket
 import ssl
+import subprocess
 
 import pytest
 import trustme
@@ -55,6 +57,15 @@ def test_the_settings_name_a_ca_bundle(make_secure_api, make_system, sync_of, bu
     system = make_system(http={"ca_bundle": bundle})
     assert len(ids(sync_of(Items, variant(Parts, concurrency=2), base_url=api.url, system=system), Part)) == 20
     assert api.connections <= 3
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, to name the files by their hashes")
+def test_the_ca_bundle_may_be_a_folder(make_secure_api, make_system, sync_of, bundle, tmp_path):
+    for number in range(3):
+        trustme.CA().cert_pem.write_to_path(tmp_path / f"other-{number}.pem")
+    subprocess.run(["openssl", "rehash", tmp_path], check=True)
+    system = make_system(http={"ca_bundle": str(tmp_path)})
+    assert len(ids(sync_of(Items, base_url=make_secure_api().url, system=system))) == 20
 
 
 def test_the_environment_names_a_ca_bundle(make_secure_api, make_system, sync_of, bundle, monkeypatch):
@@ -114,7 +125,20 @@ def test_no_proxy_goes_around_the_proxy(api, make_api, make_system, sync_of, mon
     assert proxy.calls == []
 
 
-def test_https_is_tunnelled_through_the_proxy(make_secure_api, make_api, make_system, bundle, monkeypatch):
+def test_a_proxy_behind_tls_is_trusted_by_the_ca_bundle_alone(
+    api, make_secure_api, make_system, sync_of, bundle, monkeypatch
+):
+    proxy = make_secure_api()
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    assert "certificate" in causes(sync_of(Items, system=make_system()))
+    assert len(ids(sync_of(Items, system=make_system(http={"ca_bundle": bundle})))) == 20
+    assert (proxy.targets, api.calls) == ([f"{api.url}/items"], [])
+
+
+@pytest.mark.parametrize("proxy_has_tls", [False, True])
+def test_https_is_tunnelled_through_the_proxy(
+    make_secure_api, make_api, make_system, bundle, monkeypatch, proxy_has_tls
+):
     def tunnel(call):
         with socket.create_connection(("127.0.0.1", api.port)) as upstream:
             call.socket.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -123,7 +147,7 @@ def test_https_is_tunnelled_through_the_proxy(make_secure_api, make_api, make_sy
                 other_end[source].sendall(data)
         return call.send_and_close(b"")
 
-    api, proxy = make_secure_api(), make_api()
+    api, proxy = make_secure_api(), make_secure_api() if proxy_has_tls else make_api()
     proxy.route(f"127.0.0.1:{api.port}", tunnel)
     monkeypatch.setenv("HTTPS_PROXY", proxy.url)
     sync = make_system(http={"ca_bundle": bundle}).start_sync(Connector([Items]), base_url=api.url)
