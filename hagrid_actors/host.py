@@ -55,11 +55,12 @@ class SyncHost:
             if self._stopped:
                 raise UsageError("this ActorSystem has stopped: start another")
             if not sync._ending:
-                if self._claims.setdefault(_claim(sync), sync) is not sync:
+                if any(claim in self._claims for claim in _claims(sync)):
                     raise AlreadyRunning(
                         f"{sync.connector.name} is already running for the namespace {sync.namespace!r}: "
                         "wait for that sync to end, or give each tenant a namespace of its own"
                     )
+                self._claims |= dict.fromkeys(_claims(sync), sync)
                 self._pending[sync] = None
         self._launch_pending()
 
@@ -71,8 +72,9 @@ class SyncHost:
         with self._lock:
             self._pending.pop(sync, None)
             self._released.add(sync)
-            if self._claims.get(_claim(sync)) is sync:
-                del self._claims[_claim(sync)]
+            for claim in _claims(sync):
+                if self._claims.get(claim) is sync:
+                    del self._claims[claim]
             if sync in self._active:
                 del self._active[sync]
                 self._running[sync.namespace] -= 1
@@ -138,6 +140,7 @@ class SyncHost:
             self._forget_when_quiet(namespace)
 
 
-def _claim(sync: Sync) -> Hashable:
-    """A connector may be built anew for each run, so it goes by its steps."""
-    return sync.namespace, frozenset(sync.connector.steps)
+def _claims(sync: Sync) -> list[Hashable]:
+    """A connector may be built anew for each run, and so may its steps."""
+    steps, name = sync.connector.steps, sync.connector.name
+    return [(sync.namespace, frozenset(steps)), (sync.namespace, name, frozenset(step.__name__ for step in steps))]

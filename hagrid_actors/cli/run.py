@@ -49,7 +49,7 @@ def run_config(path: Path, options: RunOptions) -> ExitCode:
             raise ConfigError("--resume can't go with --only or --limit, which leave the journal as it is")
         config = structs.replace(config, sinks=[], infra=MemoryInfraConfig())
     with ActorSystem(config) as system, ExitStack() as stack:
-        sinks = list(map(sink_named, options.out) if options.out else map(sink_from, config.sinks))
+        sinks = list(map(sink_named, dict.fromkeys(options.out)) if options.out else map(sink_from, config.sinks))
         if any(isinstance(sink, Singer) and not sink.command for sink in sinks):
             if options.scheduler:
                 raise ConfigError("a worker's standard output leads nowhere: give the Singer sink its target's command")

@@ -45,7 +45,8 @@ def read_tenants(path: Path, defaults: ConnectorConfig) -> list[SyncOptions]:
             raise ConfigError(f"{path}: the namespace {namespace!r} is repeated")
     tenants, first_with = [], dict[bytes, str]()
     for tenant in listed:
-        source = (tenant.base_url or defaults.base_url, tenant.auth or defaults.auth, defaults.baggage | tenant.baggage)
+        base_url = (tenant.base_url or defaults.base_url or "").rstrip("/")
+        source = (base_url, tenant.auth or defaults.auth, sorted((defaults.baggage | tenant.baggage).items()))
         twin = first_with.setdefault(msgspec.json.encode(source, enc_hook=str), tenant.namespace)
         if twin != tenant.namespace:
             raise ConfigError(

@@ -120,7 +120,10 @@ class Body:
         return hash((len(data), crc32(data), bytes(data[:256]), bytes(data[-256:])))
 
     def members(self, keys: Keys = ()) -> dict[str, Raw]:
-        """Those of the object at `keys`, if it has been split."""
+        """Those of the object at `keys`, if there is one."""
+        if keys not in self._levels and (keys or self._data[:1] == b"{"):
+            with suppress(Signal):
+                self.find((*keys, ""))
         level = self._levels.get(keys)
         return level if isinstance(level, dict) else {}
 

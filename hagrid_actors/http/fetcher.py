@@ -102,15 +102,17 @@ class HttpFetcher(Fetcher):
             raise
 
     def address(self) -> str:
-        return address_of(self._first_request(), self._session)
+        return address_of(self._first_request(), self._session) + super().address()
 
     def is_address_whole(self) -> bool:
-        return is_all_in_address(self._first_request())
+        return "next_request" not in self.plan.own_hooks and is_all_in_address(self._first_request())
 
     def ask_since(self, value: Any) -> None:
         first, self._first = self._first_request(), None
         if self.plan.since:
             self._first = self.plan.since.write(first, value)
+        else:
+            super().ask_since(value)
 
     def bookmark(self) -> bytes | None:
         # A hook that keeps count on its instance can't be put back where it was.

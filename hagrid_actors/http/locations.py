@@ -14,7 +14,10 @@ from hagrid_actors.model.errors import ConnectorError, Fail
 from hagrid_actors.model.paths import Keys, Path, split
 
 _NEXT = re.compile(r"(?i)(x-|@odata\.)?next[-_]?(page)?[-_]?(cursor|link|token|ur[il])?").fullmatch
-_NEXT_LINK = re.compile(r"(?i)rel\s*=\s*\"?next").search
+_MORE = re.compile(r"(?i)has[-_]?(more|next([-_]?page)?)").fullmatch
+_ABOUT_PAGES = re.compile(r"(?i)paging|pagination|page([-_]?info)?|_?links|(response_)?meta(data)?").fullmatch
+_LINK = re.compile(r"<([^>]*)>([^<]*)")
+_REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 
 
 class Header:
@@ -96,14 +99,33 @@ class InJson:
 Source = Header | _InBody
 
 
-def sign_of_next_page(response: Response, in_body: bool = True) -> str | None:
-    """A header, or a key of the envelope, that is named like the way to a next page and holds one."""
+def next_link(header: str) -> str | None:
+    for link, attributes in _LINK.findall(header):
+        rel = _REL.search(attributes)
+        if rel and "next" in (rel[1] or rel[2] or "").strip("'").lower().split():
+            return str(link)
+    return None
+
+
+def refuse_next_page(response: Response, premise: str, way_out: str, has_envelope: bool = True) -> None:
+    """Fails on a header, or a key of the envelope, that is named like the way to a next page and holds one."""
+    if sign := _sign_in_headers(response) or (has_envelope and _sign_in_body(response)):
+        raise Fail(f"{premise}, but {sign} seems to lead to a next page: use a paginator that reads that, or {way_out}")
+
+
+def _sign_in_headers(response: Response) -> str | None:
     for key, (name, value) in response.headers._store.items():
-        if ("next" in key and value not in ("", "0") and _NEXT(key)) or (key == "link" and _NEXT_LINK(value)):
+        if ("next" in key and value not in ("", "0") and _NEXT(key)) or (key == "link" and next_link(value)):
             return f"the header {name}"
-    for name, raw in Body.of(response).members().items() if in_body else ():
-        if _NEXT(name) and not is_blank(raw):
-            return f"the key {name!r}"
+    return None
+
+
+def _sign_in_body(response: Response) -> str | None:
+    body = Body.of(response)
+    for above in [(), *((name,) for name in body.members() if _ABOUT_PAGES(name))]:
+        for name, raw in body.members(above).items():
+            if (_NEXT(name) and not is_blank(raw)) or (_MORE(name) and bytes(raw) == b"true"):
+                return f"the key {'.'.join((*above, name))!r}"
     return None
 
 

@@ -10,13 +10,20 @@ from urllib.parse import urljoin
 
 from requests import Request, Response
 
-from hagrid_actors.http.locations import Header, InJson, Query, Source, as_source, as_target, sign_of_next_page
+from hagrid_actors.http.locations import (
+    Header,
+    InJson,
+    Query,
+    Source,
+    as_source,
+    as_target,
+    next_link,
+    refuse_next_page,
+)
 from hagrid_actors.http.progress import Progress
 from hagrid_actors.model.errors import ConnectorError, Fail
 from hagrid_actors.model.paths import Path
 
-_LINK = re.compile(r"<([^>]*)>([^<]*)")
-_REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _LINK_HEADER = Header("Link")
 _USUAL_TOTALS = Header("X-Total-Count", "X-Total", "X-WP-Total")
@@ -82,11 +89,8 @@ def _refuse_near_miss(source: Source, response: Response) -> None:
 
 def _refuse_other_scheme(source: Source, response: Response, progress: Progress) -> None:
     """The wrong paginator finds nothing where it looks, which is just what it finds on a last page."""
-    if progress.total is None and (sign := sign_of_next_page(response)):
-        raise Fail(
-            f"the paginator reads {source}, which the reply lacks, but {sign} seems to lead to a next page: "
-            "use a paginator that reads that, or give has_more= or total="
-        )
+    if progress.total is None:
+        refuse_next_page(response, f"the paginator reads {source}, which the reply lacks", "give has_more= or total=")
 
 
 def _shown(value: Any) -> str:
@@ -111,10 +115,8 @@ class LinkHeader(Paginator):
     """Follows `Link: <...>; rel="next"`."""
 
     def advance(self, request: Request, response: Response, progress: Progress) -> Request | None:
-        for link, attributes in _LINK.findall(_LINK_HEADER.read(response) or ""):
-            rel = _REL.search(attributes)
-            if rel and "next" in (rel[1] or rel[2] or "").strip("'").lower().split():
-                return following(request, response, link)
+        if (link := next_link(_LINK_HEADER.read(response) or "")) is not None:
+            return following(request, response, link)
         if progress.pages == 1 and "Link" not in response.headers:
             _refuse_other_scheme(_LINK_HEADER, response, progress)
         return None

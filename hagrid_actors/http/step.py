@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from requests import Request, Response
 
 from hagrid_actors.http.decoding import Body, CutShort, excerpt
 from hagrid_actors.http.fetcher import HttpFetcher
-from hagrid_actors.http.locations import sign_of_next_page
+from hagrid_actors.http.locations import refuse_next_page
 from hagrid_actors.http.plan import HttpPlan
 from hagrid_actors.http.throttling import is_throttled, wait_asked
 from hagrid_actors.model.beans import Bean
@@ -84,12 +85,9 @@ class HttpStep(Step):
         paginator, progress = self.paginator, self._fetcher.progress
         if paginator is not None:
             return paginator.next_request(request, response, progress)  # type: ignore[no-any-return]
-        # Without `records`, the body's keys are a record's own.
-        if progress.total is None and (sign := sign_of_next_page(response, in_body=self.records is not None)):
-            raise Fail(
-                f"the paginator is None, but {sign} seems to lead to a next page: "
-                "use a paginator that reads that, or OnePage() to take just this one"
-            )
+        has_envelope = self.records is not None or "parse" in self._fetcher.plan.own_hooks
+        if progress.total is None:
+            refuse_next_page(response, "the paginator is None", "OnePage() to take just this one", has_envelope)
         return None
 
     @classmethod
@@ -97,6 +95,10 @@ class HttpStep(Step):
         own_hooks = {hook for hook in _HOOKS if getattr(cls, hook) is not getattr(HttpStep, hook)}
         plan = HttpPlan(cls, beans, ancestry, own_hooks)
         return lambda step: HttpFetcher(step, plan)
+
+    @classmethod
+    def _builds_own_beans(cls) -> bool:
+        return cls.parse is not HttpStep.parse or hasattr(inspect.getattr_static(cls, "records"), "__get__")
 
 
 def _refuse_graphql_errors(response: Response) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from hagrid_actors.infra.fingerprints import shape_of
+from hagrid_actors.infra.fingerprints import IRREGULAR, shape_of
 from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.secrets import Secrets
 
@@ -28,7 +28,7 @@ class Codec:
     def __init__(self, kinds: Sequence[type[Bean]], secrets: Secrets) -> None:
         self._kinds = kinds
         self._secrets = secrets
-        self._runs_code = any("__post_init__" in shape_of(kind) for kind in kinds)
+        self._is_irregular = any(IRREGULAR in shape_of(kind) for kind in kinds)
         self._may_grant = any(_GRANT_FIELD.search(shape_of(kind)) for kind in kinds)
 
     def encode(self, beans: list[Bean], from_json: bool) -> bytes | None:
@@ -38,7 +38,7 @@ class Codec:
                 data = _encode([(0, beans)])
             else:
                 data = _encode([(self._kinds.index(kind), list(run)) for kind, run in groupby(beans, type)])
-            is_faithful = (from_json and not self._runs_code) or self.decode(data) == beans
+            is_faithful = (from_json and not self._is_irregular) or self.decode(data) == beans
         except Exception:
             return None
         has_credential = self._secrets.shown_in(data, shortest=8) or (self._may_grant and _GRANT.search(data))

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from os import PathLike
 from typing import Any
 
 import msgspec
@@ -16,6 +17,8 @@ from hagrid_actors.model.dag import StepPlan
 from hagrid_actors.model.secrets import without_credentials
 
 canonical = msgspec.json.Encoder(order="deterministic").encode
+IRREGULAR = "<irregular>"
+"""In the shape of a type whose records may not come back from JSON as they were."""
 _HOOKS = ("fetch", "parse", "next_request", "transform", "unique_identifier")
 _SHAPING = ("params", "headers", "json", "records")
 _PAGING_CHECKS = ("_total", "_has_more")
@@ -51,14 +54,20 @@ def identity_of(bean: Bean | None) -> bytes | None:
 
 
 def of_values(values: Mapping[str, Any]) -> dict[str, str]:
-    """For each that is plain data, credentials aside."""
+    """Credentials aside. An object that isn't plain data counts only by its type."""
     marks = {}
     for name, value in without_credentials(values).items():
         try:
-            marks[str(name)] = digest(canonical(value)).hex()
+            marks[str(name)] = digest(msgspec.json.encode(value, enc_hook=_plain, order="deterministic")).hex()
         except (TypeError, ValueError, RecursionError):
             continue
     return marks
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str | PathLike):
+        return str(value)
+    return int(value) if isinstance(value, int) else type(value).__name__
 
 
 def of_step(plan: StepPlan) -> dict[str, str]:
@@ -109,6 +118,17 @@ def _scheme_of(paginator: object) -> str:
     return type(paginator).__name__ + encoded.decode()
 
 
+def _has_stray_default(owner: type) -> bool:
+    """One that its own field would refuse, as in `note: str = None`."""
+    for field in msgspec.structs.fields(owner) if issubclass(owner, msgspec.Struct) else ():
+        try:
+            if field.default is not msgspec.NODEFAULT and field.default is not msgspec.UNSET:
+                msgspec.json.decode(canonical(field.default), type=field.type)
+        except (TypeError, ValueError):
+            return True
+    return False
+
+
 def _shape(info: Any, within: tuple[type, ...]) -> str:
     name = type(info).__name__
     if isinstance(info, types.Metadata):
@@ -120,10 +140,11 @@ def _shape(info: Any, within: tuple[type, ...]) -> str:
             return str(info.cls.__name__)
         fields = [
             f"{field.encode_name}:{_shape(field.type, (*within, info.cls))}="
-            + of_values({"": field.default}).get("", "")
+            + ("" if field.default is msgspec.NODEFAULT else of_values({"": field.default}).get("", ""))
             for field in info.fields
         ]
-        extras = [repr(getattr(info, "tag", None)), *(["__post_init__"] if hasattr(info.cls, "__post_init__") else [])]
+        is_irregular = hasattr(info.cls, "__post_init__") or _has_stray_default(info.cls)
+        extras = [repr(getattr(info, "tag", None)), *([IRREGULAR] if is_irregular else [])]
         return f"{{{','.join(fields + extras)}}}"
     parts = [getattr(info, part) for part in ("item_type", "key_type", "value_type") if hasattr(info, part)]
     parts += [*getattr(info, "types", ()), *getattr(info, "item_types", ())]

@@ -18,6 +18,7 @@ from hagrid_actors.infra.codec import Codec
 from hagrid_actors.infra.cursors import Scale
 from hagrid_actors.infra.journal import Journaled
 from hagrid_actors.infra.merging import Merged, Recall
+from hagrid_actors.infra.moves import Moves, Versions
 from hagrid_actors.infra.page_log import Page, PageLog
 from hagrid_actors.infra.scribe import Scribe
 from hagrid_actors.infra.stores import Logs, Store
@@ -26,9 +27,10 @@ from hagrid_actors.model.dag import StepPlan
 from hagrid_actors.model.errors import StoreError
 from hagrid_actors.model.fetcher import Fetcher
 from hagrid_actors.model.guard import explain
+from hagrid_actors.model.hooks import overrides
 from hagrid_actors.model.incremental import Incremental
 from hagrid_actors.model.sink import SinkWriter
-from hagrid_actors.model.steps import Step
+from hagrid_actors.model.steps import ParentStep, Step
 from hagrid_actors.model.usage import Usages
 from hagrid_actors.runtime.run import Run
 
@@ -88,7 +90,7 @@ class Infra(SinkWriter):
             recall = self._recalls.get(plan.step)
             if shelf := self._journal.get(plan.step):
                 # What is replayed is kept for later syncs, so it must belong to the parent as that is now.
-                by_content = recall is not None and (recall.scale is None or recall.reads_parent or not _is_http(plan))
+                by_content = recall is not None and (recall.scale is None or recall.reads_parent)
                 fetcher = Journaled(fetcher, step.parent, shelf, self._run.ledger.secrets, by_content)
             return Merged(fetcher, step, recall) if recall else fetcher
 
@@ -101,6 +103,7 @@ class Infra(SinkWriter):
             self._logs = logs = stack.enter_context(self._store.open(namespace, run.ledger.connector))
             success = logs.state.fact("success", Success)
             self._attempt = self._take_up(logs, success)
+            self._has_stored = success is not None
             logs.state.begin(success.last_page if success else 0)
             logs.state.write(facts={"names": {"namespace": repr(namespace), "connector": run.ledger.connector}})
             if logs.journal:
@@ -123,7 +126,9 @@ class Infra(SinkWriter):
     def commit(self) -> None:
         logs, attempt = self._logs, self._attempt
         left_out = set(self._wishes.all_steps) - {plan.name for plan in self._run.plan.steps.values()}
-        logs.state.write(facts={"success": Success(attempt.id, attempt.began, logs.state.new_id() - 1)}, kept=left_out)
+        facts: dict[str, Any] = {"success": Success(attempt.id, attempt.began, logs.state.new_id() - 1)}
+        facts |= {f"fetched {r.shelf.step}": r.moves.for_next_sync() for r in self._recalls.values() if r.moves}
+        logs.state.write(facts=facts, kept=left_out)
         if logs.journal:
             logs.journal.remove()
         self._cleanup.close()
@@ -172,15 +177,18 @@ class Infra(SinkWriter):
             owners: list[Any] = [plan.step, *plan.beans]
             code = map(fingerprints.code_of, owners)
             scale, field = (Scale(reuse, plan.beans[0]), reuse.keys) if isinstance(reuse, Incremental) else (None, ())
-            inputs = None if _is_http(plan) else self._inputs  # requests show what they take from the baggage
+            reads_parent = plan.step._builds_own_beans()
+            inputs = self._inputs if reads_parent else None  # requests show what they take from the baggage
             declared = fingerprints.canonical([plan.name, marks, field, inputs])
-            reads_parent = not getattr(plan.step, "parse", Step).__module__.startswith("hagrid_actors.")
             began = self._attempt.began
             oldest = math.inf if self._attempt.full else began - reuse.full_every.total_seconds()
             shelf = Shelf(logs.state, plan.name, codec, self._scribe.add)
-            self._recalls[plan.step] = Recall(
-                shelf, fingerprints.digest(declared, *code), scale, reads_parent, began, oldest
-            )
+            mark, moves = fingerprints.digest(declared, *code), None
+            # Only the pieces of a mapped record need identifiers that are unique across parents.
+            may_move = set(plan.feeds) != {ParentStep} and not any(overrides(kind, "map") for kind in plan.beans)
+            if scale and may_move and self._has_stored:
+                moves = Moves(logs.state.fact(f"fetched {plan.name}", Versions) or [])
+            self._recalls[plan.step] = Recall(shelf, mark, scale, reads_parent, began, oldest, moves)
 
     def _add_to_journal(self, journal: PageLog, page: Page) -> None:
         """A step is held to its declaration only from its first page, so one that fetched nothing can be corrected."""
@@ -193,7 +201,3 @@ class Infra(SinkWriter):
 
     def _fail(self, error: BaseException) -> None:
         self._run.abort(type(self).__name__, explain(error))
-
-
-def _is_http(plan: StepPlan) -> bool:
-    return hasattr(plan.step, "first_request")

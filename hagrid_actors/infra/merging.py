@@ -13,6 +13,7 @@ from msgspec import Struct
 from hagrid_actors.infra.chain import NO_BEANS, Chain, Shelf
 from hagrid_actors.infra.cursors import Cursor, Number, Scale, Watermark
 from hagrid_actors.infra.fingerprints import canonical, content_of, digest, identity_of
+from hagrid_actors.infra.moves import Moves
 from hagrid_actors.model.beans import Bean
 from hagrid_actors.model.errors import Fail
 from hagrid_actors.model.fetcher import Fetched, Fetcher, FetcherWrapper
@@ -36,6 +37,7 @@ class Recall(Struct, frozen=True):
     began: float
     oldest: float
     """A parent whose last whole fetch began by then is due another."""
+    moves: Moves | None
 
 
 class _Unconfirmed(Struct, gc=False):
@@ -91,6 +93,8 @@ class Merged(FetcherWrapper):
                         f"{kind.__name__} {each!r}" for kind, each in zip(page.kinds, identifiers, strict=True)
                     ]
                 self._watermark.note_page(identifiers, page.numbers, page.form)
+                if self._recall.moves:
+                    self._recall.moves.note_fetched(identifiers, page.numbers)
             self.inner.confirm(origins)
             if page.kinds:
                 self._chain.add(_encode(identifiers if page.beans else []), page.beans, len(page.kinds), False)
@@ -101,7 +105,7 @@ class Merged(FetcherWrapper):
         recall, parent = self._recall, self._step.parent
         address = self.address().encode(errors="surrogatepass")
         # A request says which records it is for, however the parent's other fields change.
-        is_by_request = address and not recall.reads_parent
+        is_by_request = not recall.reads_parent
         about = [b"" if is_by_request and self.is_address_whole() else identity_of(parent)]
         if recall.scale is None or not is_by_request:
             about.append(content_of(parent))
@@ -131,8 +135,11 @@ class Merged(FetcherWrapper):
         beans, identifiers = self._codec.decode(page.beans), _identifiers(page.note)
         note, seen = page.note, self._watermark.versions
         data: bytes | None = page.beans
-        if not seen.keys().isdisjoint(identifiers):
-            is_current = [identifier not in seen for identifier in identifiers]
+        is_current = [] if seen.keys().isdisjoint(identifiers) else [each not in seen for each in identifiers]
+        if (scale := self._recall.scale) and (moves := self._recall.moves) and moves.touches(identifiers):
+            versions = zip(identifiers, scale.numbers(beans)[0], strict=True)
+            is_current = [not (each in seen or moves.is_outdated(each, number)) for each, number in versions]
+        if not all(is_current):
             beans, note = list(compress(beans, is_current)), _encode(list(compress(identifiers, is_current)))
             data = self._codec.encode(beans, from_json=True)
         if beans:

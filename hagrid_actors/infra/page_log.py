@@ -77,8 +77,8 @@ class PageLog:
         self._readable = 0
         self.new_id = count(1).__next__
 
-    def begin(self, readable: int | None = None) -> int:
-        """Pages up to `readable`, or all that are there, can be read, and any after them go. Returns the last id."""
+    def begin(self, readable: int | None = None) -> None:
+        """Pages up to `readable`, or all that are there, can be read, and any after them go."""
         with self._transaction() as db:
             if readable is None:
                 [readable] = db.execute("SELECT coalesce(max(id), 0) FROM pages").fetchone()
@@ -87,7 +87,6 @@ class PageLog:
                 db.execute("CREATE INDEX IF NOT EXISTS by_parent ON pages (parent)")
         self._readable = readable
         self.new_id = count(readable + 1).__next__
-        return readable
 
     def chain_of(self, parent: bytes) -> tuple[list[int], bool]:
         """The ids of a parent's pages, and whether they reach its last."""

@@ -45,6 +45,7 @@ class Fetcher(ABC):
     """Seconds for which the latest reply says that the source will take no more calls."""
     url: str | None = None
     status: int | None = None
+    _since = ""
 
     @abstractmethod
     def fetch_page(self) -> Fetched:
@@ -60,17 +61,17 @@ class Fetcher(ABC):
     def confirm(self, origins: list[Hashable]) -> None:  # noqa: B027
         """The latest page has been through its hooks without a fault."""
 
-    @abstractmethod
     def address(self) -> str:
         """What the first call asks for, beyond what the parent tells. Only its hash may be stored."""
+        return self._since
 
     def is_address_whole(self) -> bool:
         """Whether two parents with the same address are sure to make the same call."""
         return False
 
-    @abstractmethod
     def ask_since(self, value: Any) -> None:
         """Before the first call: ask only for what has changed."""
+        self._since = repr(value)
 
     def bookmark(self) -> bytes | None:
         """Where the next page is, as JSON; None if another process could not go on from there."""

@@ -17,8 +17,11 @@ CREDENTIAL_NAME = re.compile(
     r"|(access|auth|api|private|refresh|bearer|security)[-_]?token"
 )
 """Narrower than SECRET_NAME, for where a page token or a project's key must not be taken for one."""
-ROTATING_NAME = re.compile(CREDENTIAL_NAME.pattern.replace("(key|token)", "token"))
-"""Left out when requests are compared. A bare `key` is as often a project's, which decides the records."""
+ROTATING_NAME = re.compile(
+    r"(?i)^(auth|pwd|(x-)?token)$|(authorization|(api|secret|access)[-_]?key|secret|passw(or)?d|cookie|signature"
+    r"|credentials?|(access|auth|api|private|refresh|bearer|security)[-_]?token)$"
+)
+"""Narrower still: what is left out when requests are compared. `key` or `signature_status` may decide the records."""
 _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
 _COOKIE = re.compile(r'(?:^|, )[^=;,\s]+="?([^;,"\s]{8,})')  # shorter ones are settings
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
@@ -48,10 +51,12 @@ class Secrets:
             if len(values) > _MOST_KEPT:
                 del values[next(iter(values))]
 
-    def add_named(self, values: Mapping[Any, Any]) -> None:
-        """Those that are named as credentials."""
+    def add_named(self, values: Mapping[Any, Any], depth: int = 8) -> None:
+        """Those that are named as credentials, also in nested mappings."""
         for name, value in values.items():
-            if CREDENTIAL_NAME.search(str(name)):
+            if isinstance(value, Mapping) and depth:
+                self.add_named(value, depth - 1)
+            elif CREDENTIAL_NAME.search(str(name)):
                 self.add(value, str(name))
 
     def add_cookies(self, set_cookie: str) -> None:

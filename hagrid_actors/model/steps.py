@@ -86,6 +86,11 @@ class Step:
             raise ConnectorError(f"{cls.__name__} has no fetch(): write one, or subclass HttpStep")
         return _GeneratorFetcher
 
+    @classmethod
+    def _builds_own_beans(cls) -> bool:
+        """Whether they may depend on the parent or the baggage in ways that no request shows."""
+        return True
+
 
 class ParentStep(Step):
     """The top of every DAG. The steps under it run once."""
@@ -94,7 +99,6 @@ class ParentStep(Step):
 class _GeneratorFetcher(Fetcher):
     keeps_thread = True
     hook = "fetch"
-    _since = ""
 
     def __init__(self, step: Step) -> None:
         self._step = step
@@ -121,12 +125,6 @@ class _GeneratorFetcher(Fetcher):
             raise Fail(f"fetch() must yield lists of beans, but gave a {type(beans).__name__}")
         self._delivered = True
         return Fetched(unshared(beans), last=False)
-
-    def ask_since(self, value: Any) -> None:
-        self._since = repr(value)
-
-    def address(self) -> str:
-        return self._since
 
     def close(self) -> None:
         if close := getattr(self._lists, "close", None):

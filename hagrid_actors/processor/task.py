@@ -54,6 +54,7 @@ class _Assembly:
 
     def emit(self, final: list[Made], partial: list[Made], retracted: list[Made]) -> None:
         """Only final rows are counted, fail or claim identifiers: which partials are made depends on timing."""
+        self._run.unpublished.wait()  # a few rows on each side can make millions
         if self._run.halted:
             raise _Halted
         ledger, made = self._run.ledger, gather(final)

@@ -31,6 +31,7 @@ class Publisher(SyncActor):
         elif isinstance(message, Emitted):
             self._publish(message)
             self.run.backlog.refund(len(message))
+            self.run.unpublished.refund(len(message))
         elif isinstance(message, Done):
             self._senders[message.kind] -= 1
             if not self._senders[message.kind]:

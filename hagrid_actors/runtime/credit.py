@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 
@@ -11,7 +12,7 @@ class Credit:
 
     def __init__(self, limit: int) -> None:
         self.used = 0
-        self._limit = limit
+        self._limit: float = limit
         self._waiting: set[Callable[[], None]] = set()
         self._lock = threading.Lock()
 
@@ -22,7 +23,7 @@ class Credit:
     def refund(self, records: int) -> None:
         with self._lock:
             self.used -= records
-            if not self._waiting or self.used > self._limit // 2:
+            if not self._waiting or self.used > self._limit / 2:
                 return
             waiting, self._waiting = self._waiting, set()
         for wake in waiting:
@@ -37,3 +38,13 @@ class Credit:
                 return True
             self._waiting.add(wake)
             return False
+
+    def wait(self) -> None:
+        """Block until there is room."""
+        if self.used >= self._limit and not self.available((room := threading.Event()).set):
+            room.wait()
+
+    def lift(self) -> None:
+        """Nobody is to wait any more."""
+        self._limit = math.inf
+        self.refund(0)

@@ -37,6 +37,7 @@ class Router:
 
     def publish(self, emitted: Emitted) -> None:
         self._run.backlog.spend(len(emitted))
+        self._run.unpublished.spend(len(emitted))
         tell(self._run.publisher, emitted)
 
     def feed(self, records: list[Bean]) -> None:

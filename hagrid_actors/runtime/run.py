@@ -40,6 +40,8 @@ class Run:
         self.processors: list[Ref] = []
         self.backlog = Credit(_BACKLOG_BATCHES * self.batch_size)
         """Records on their way through the processors and the Publisher."""
+        self.unpublished = Credit(_BACKLOG_BATCHES * self.batch_size)
+        """The Publisher's part of those. A processor can wait for it, since the Publisher waits for no actor."""
         makes = {kind for step in plan.steps.values() for kind in step.beans}
         self.identifiers = {kind: Identifiers() for kind in (*makes, *plan.built)}
         self.fetching = True
@@ -89,6 +91,7 @@ class Run:
         self.broken |= broken and (self.committing or not self.halted)
         self.fetching = False
         self.halted = True
+        self.unpublished.lift()
         tell(self.supervisor, Halt())
 
     def abort(self, culprit: str, problem: Problem) -> None:

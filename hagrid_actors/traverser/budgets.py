@@ -13,6 +13,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from typing import Protocol
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from ratelimit import RateLimitException, limits
 
@@ -150,11 +151,18 @@ class Budgets:
         self.lock = threading.Lock()
         self.identity = uuid4().hex
         self._budgets: dict[Hashable, Budget] = {}
+        self._declared: WeakKeyDictionary[object, Budget] = WeakKeyDictionary()
 
-    def state(self, sync: Hashable, key: Hashable, limit: RateLimit | None) -> Budget:
-        """Set the limit that one sync has for the budget called `key`."""
+    def state(self, sync: Hashable, name: Hashable, limit: RateLimit | None, declared: object = None) -> Budget:
+        """Set the limit that one sync has for a budget.
+
+        That goes by the RateLimit or step which `declared` it, as connectors may share one; or else by its name, as a
+        connector may be built anew for each sync.
+        """
         with self.lock:
-            budget = self._budgets.setdefault(key, Budget())
+            budget = (self._declared.get(declared) if declared else None) or self._budgets.setdefault(name, Budget())
+            if declared:
+                self._declared[declared] = budget
             budget.set_limit(sync, limit)
             return budget
 

@@ -14,7 +14,7 @@ from hagrid_actors.model.dag import StepPlan
 from hagrid_actors.model.errors import ConfigError
 from hagrid_actors.model.paths import type_name
 from hagrid_actors.model.steps import RateLimit, Step
-from hagrid_actors.traverser.budgets import Budgets, Permits
+from hagrid_actors.traverser.budgets import Budget, Budgets, Permits
 from hagrid_actors.traverser.leases import Leases
 from hagrid_actors.traverser.retries import RetryPolicy
 from hagrid_actors.traverser.walk import NodeSetup
@@ -33,10 +33,12 @@ class TraverserSettings:
         self._origin = origin
         self._lock = threading.Lock()
         self._budgets: Budgets | None = None
-        self._keys = {step: self._budget_key(each) for step, each in connector.plan().steps.items()}
-        self._limits = {self._keys[step]: each.hierarchy.rate_limit for step, each in plan.steps.items()}
+        self._connector = connector.name
+        whole = connector.plan().steps  # a step that is left out may share its budget with one that runs
+        self._keys = {step: self._budget_key(each) for step, each in whole.items()}
+        self._limits = {self._keys[step]: each.hierarchy.rate_limit for step, each in whole.items()}
         _refuse_misspellings(list(config.traverser.steps), [step.__name__ for step in connector.steps])
-        for step, each in plan.steps.items():
+        for step, each in whole.items():
             declared, given = each.hierarchy.rate_limit, self._overrides(each)
             if given.rate_limit or given.duration:
                 calls = given.rate_limit or (declared and declared.calls)
@@ -53,11 +55,11 @@ class TraverserSettings:
         if isinstance(step, str):
             raise ConfigError(f"{type_name(wanted)} is not a step of this sync's connector")
         limit = RateLimit(calls, seconds)
-        if self._keys.get(step) in self._limits:
+        if step in self._keys:
             with self._lock:
                 self._limits[self._keys[step]] = limit
                 if self._budgets:
-                    self._budgets.state(self, self._keys[step], limit)
+                    self._state(self._budgets, self._keys[step])
 
     def _attach(self, budgets: Budgets, sync: weakref.ref[SyncContext]) -> list[NodeSetup]:
         """Take up the namespace's budgets, as the sync starts to run."""
@@ -65,9 +67,8 @@ class TraverserSettings:
             self._budgets = budgets
             # Each sync may bring a new RateLimit object, so the whole sync's budget goes by its server.
             common = budgets.state(self, self._origin, self._sync_limit)
-            own = {key: budgets.state(self, key, limit) for key, limit in self._limits.items()}
-        names = {key: " ".join(sorted(s.__name__ for s, its in self._keys.items() if its is key)) for key in own}
-        named = {f"sync {self._origin}": common, **{names[key]: budget for key, budget in own.items()}}
+            own = {key: self._state(budgets, key) for key in {self._keys[step] for step in self._plan.steps}}
+        named = {f"sync {self._origin}": common, **{self._name_of(key): budget for key, budget in own.items()}}
         self._leases = Leases(budgets, named, self._config.http.timeout)
         return [
             NodeSetup(
@@ -80,6 +81,12 @@ class TraverserSettings:
             )
             for step, plan in self._plan.steps.items()
         ]
+
+    def _state(self, budgets: Budgets, key: object) -> Budget:
+        return budgets.state(self, (self._connector, self._name_of(key)), self._limits[key], declared=key)
+
+    def _name_of(self, key: object) -> str:
+        return " ".join(sorted(step.__name__ for step, its in self._keys.items() if its is key))
 
     def _detach(self) -> None:
         with self._lock:

@@ -22,6 +22,14 @@ def test_a_second_run_is_refused_until_the_first_has_ended(api, system, hold):
     assert len(api.calls) == 2
 
 
+def test_a_connector_whose_steps_are_built_anew_is_still_the_same(api, system):
+    api.route("/items", Call.stay_silent)
+    system.start_sync(Connector([variant(Items)]), base_url=api.url)
+    system.start_sync(Connector([variant(Items)], name="another"), base_url=api.url)
+    with pytest.raises(AlreadyRunning):
+        system.start_sync(Connector([variant(Items)]), base_url=api.url)
+
+
 def test_closing_a_refused_sync_leaves_the_first_its_claim(api, system):
     api.route("/items", Call.stay_silent)
     first = system.start_sync(CONNECTOR, base_url=api.url)

@@ -292,12 +292,18 @@ def test_hundreds_of_page_tokens_leave_the_credential_hidden(api, sync_of, kind,
 
 @pytest.mark.parametrize(
     "reply",
-    [Reply({"data": rows(1), "next": "/items?page=2"}), Reply({"data": rows(1)}, headers={"Link": '</2>; rel="next"'})],
-    ids=["key", "link"],
+    [
+        Reply({"data": rows(1), "next": "/items?page=2"}),
+        Reply({"data": rows(1), "paging": {"next": "/items?page=2"}}),
+        Reply({"data": rows(1), "has_more": True}),
+        Reply({"data": rows(1)}, headers={"Link": '</2>; rel="last next"'}),
+    ],
+    ids=["key", "nested key", "flag", "link"],
 )
 def test_a_next_page_is_left_only_by_a_step_that_says_so(api, sync_of, reply):
     api.route("/items", reply)
     assert "the paginator is None, but" in causes(sync_of(variant(Items, records="data")))
+    assert "the paginator is None, but" in causes(sync_of(variant(Items, parse=lambda step, response: [])))
     assert ids(sync_of(variant(Items, records="data", paginator=OnePage()))) == [1]
 
 

@@ -111,3 +111,9 @@ def test_a_token_that_one_step_fetches_for_another_is_fetched_again(api, restart
     assert restart(*steps).status is SyncStatus.FAILED
     assert leaks(store) == []
     assert ids(restart(*steps), Part) == [10]
+
+
+def test_a_password_nested_in_the_baggage_is_not_reported(api, restart):
+    api.route("/items", Reply({"error": f"{OLD} is wrong"}, 400))
+    explanation = restart(Items, baggage={"connect": {"password": OLD}}).report.explain()
+    assert ("is wrong" in explanation, MARK in explanation) == (True, False)

@@ -319,25 +319,6 @@ def test_namespaces_are_apart_and_only_sqlite_outlives_the_system(sync_of, make_
         system.stop()
 
 
-@pytest.mark.parametrize("name", ["key", "token", "secret_id"])
-def test_parents_that_differ_only_in_what_is_named_like_a_credential_keep_their_own_records(api, sync_of, name):
-    tables = {"1": Table().fill(1, 2), "2": Table().fill(3, 4)}
-    api.route("/items", rows(1, 2))
-    api.route("/notes", lambda call: tables[call.query[name]](call))
-    notes = like(Notes, Items, params={name: "{parent.id}"})
-    for _ in range(2):
-        sync = sync_of(Items, notes)
-        assert ids(sync, Note) == [1, 2, 3, 4]
-    assert sync.report.steps["Notes"].reused == 2
-
-
-def test_another_key_in_the_baggage_may_be_another_project(api, sync_of):
-    tables = {"ONE": Table().fill(3, 4), "TWO": Table().fill(1, 2)}
-    api.route("/notes", lambda call: tables[call.query["key"]](call))
-    notes = like(Notes, params={"key": "{baggage[key]}"})
-    assert [ids(sync_of(notes, baggage={"key": key}), Note) for key in tables] == [[3, 4], [1, 2]]
-
-
 def test_a_step_that_could_not_send_its_cursor_is_refused(sync_of):
     with pytest.raises(ConnectorError, match="nowhere to send"):
         sync_of(like(Notes, incremental=Incremental("updated")))

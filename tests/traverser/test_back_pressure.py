@@ -99,6 +99,39 @@ def test_large_pages_after_many_small_ones_wait_for_credit_too(api, make_system)
     assert overtaken == [False]
 
 
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_join_of_many_to_many_waits_for_a_stalled_publisher(make_system, is_cancelled):
+    ran_ahead, made, overtaken = threading.Event(), [], []
+
+    class Row(Bean):
+        key: int = 0
+
+    @fresh_join(Row, Row, on={"key": "key"})
+    class Pair(Asset):
+        def set_both(self, left: Row, right: Row):
+            made.append(None)
+            if len(made) == 1000:
+                ran_ahead.set()
+
+    @fresh_hierarchy(parent=ParentStep)
+    class Rows(Step):
+        bean = Row
+
+        def fetch(self):
+            yield [Row() for _ in range(50)]
+
+    def stall_once(event):
+        if not overtaken:
+            overtaken.append(ran_ahead.wait(0.25))
+            if is_cancelled:
+                sync.cancel()
+
+    sync = make_system(processor={"poll_count": 10}).create_sync(Connector([Rows], [Pair]), keep=False)
+    sync.analytics.on("assets_published", stall_once)
+    sync.start().wait(PATIENCE, check=not is_cancelled)
+    assert (overtaken, len(made) == 2500) == ([False], not is_cancelled)
+
+
 DEPTH, FAN_OUT = 5, 3
 
 

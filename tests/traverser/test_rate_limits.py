@@ -8,7 +8,7 @@ import pytest
 from requests.auth import HTTPDigestAuth
 
 from hagrid_actors import ConfigError, Connector, ParentStep, RateLimit, Step, SyncStatus, fresh_hierarchy
-from tests.support import PATIENCE, Reply
+from tests.support import PATIENCE, Reply, causes
 from tests.support.items import Item, Items, Part, Parts, ids, rows, serve_items, variant
 
 WINDOW = 0.1
@@ -193,10 +193,10 @@ def test_a_budget_spans_the_syncs_of_its_namespace(api, system, scope, together)
     meter = metered(api, 4)
     steps = [Items, variant(Parts, rate_limit=5, duration=WINDOW) if scope == "step" else Parts]
     syncs = []
-    for _ in range(3):
+    for n in range(3):
         # Only different connectors may run at once, so each has one more step, which is never fetched.
         connector = Connector(
-            [*steps, fresh_hierarchy(ParentStep)(type("Unused", (Items,), {}))] if together else steps
+            [*steps, fresh_hierarchy(ParentStep)(type(f"Unused{n}", (Items,), {}))] if together else steps
         )
         limit = RateLimit(5, WINDOW) if scope == "sync" else None
         syncs.append(system.start_sync(connector, namespace="acme", base_url=api.url, rate_limit=limit, only=steps))
@@ -225,3 +225,20 @@ def test_a_cancelled_sync_leaves_its_unused_permits_to_the_next(api, system):
     first.wait(PATIENCE, check=False)
     serve_items(api, 3)
     assert ids(system.start_sync(connector, base_url=api.url), Part) == [10, 20, 30]
+
+
+def test_a_connector_that_is_built_anew_keeps_its_budget(api, sync_of):
+    api.route("/items", rows(1))
+    assert ids(sync_of(variant(Items, rate_limit=1, duration=HOUR))) == [1]
+    assert "rate limit" in causes(sync_of(variant(Items, rate_limit=1, duration=HOUR), deadline=0.2))
+    assert len(api.calls) == 1
+
+
+def test_a_limit_configured_for_a_step_that_is_left_out_holds_for_one_that_shares_it(api, make_system, sync_of):
+    api.route("/items", rows(1))
+    shared = RateLimit(100, HOUR)
+    items = variant(Items, rate_limit=shared)
+    connector = Connector([items, variant(Parts, items, rate_limit=shared)])
+    system = make_system(traverser={"steps": {"Parts": {"rate_limit": 1}}})
+    assert ids(sync_of(connector, only=[items], system=system)) == [1]
+    assert "rate limit" in causes(sync_of(connector, only=[items], system=system, deadline=0.2))
