@@ -1,8 +1,7 @@
 import pytest
 
 from hagrid_actors.fleet import Fleet
-from tests.cluster.rig import ITEMS, local_client, with_pid
-from tests.support import PATIENCE
+from tests.cluster.rig import ITEMS, eventually, local_client, with_pid
 from tests.support.items import serve_items
 
 
@@ -17,7 +16,9 @@ def make_fleet(client, api):
     """From the sections of hagrid.yml. Its syncs go to `api`, which serves three items."""
     fleets = []
     serve_items(api, 3)
-    client.wait_for_workers(2, PATIENCE)
+    # wait_for_workers replaces the cluster's list of workers, and Dask then trips over the news of one that has left.
+    scheduler = client.cluster.scheduler
+    eventually(lambda: len(scheduler.running) == len(scheduler.workers) == 2)
 
     def make(**sections):
         fleets.append(Fleet(client, {"connector": {"base_url": api.url}, "http": {"backoff": 0.001}, **sections}))
