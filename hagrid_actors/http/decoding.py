@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache, reduce
+from itertools import chain
 from typing import Any, TypeVar
 from zlib import crc32
 
@@ -126,6 +127,11 @@ class Body:
                 self.find((*keys, ""))
         level = self._levels.get(keys)
         return level if isinstance(level, dict) else {}
+
+    def has_list(self) -> bool:
+        """At its top, or one level down."""
+        inner = (raw for name in self.members() for raw in self.members((name,)).values())
+        return self._taken is not None or any(first_byte(raw) == b"[" for raw in chain(self.members().values(), inner))
 
     def stated_error(self) -> str | None:
         for key in ("errors", "error"):

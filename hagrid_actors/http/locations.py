@@ -16,6 +16,7 @@ from hagrid_actors.model.paths import Keys, Path, split
 _NEXT = re.compile(r"(?i)(x-|@odata\.)?next[-_]?(page)?[-_]?(cursor|link|token|ur[il])?").fullmatch
 _MORE = re.compile(r"(?i)has[-_]?(more|next([-_]?page)?)").fullmatch
 _ABOUT_PAGES = re.compile(r"(?i)paging|pagination|page([-_]?info)?|_?links|(response_)?meta(data)?").fullmatch
+_NO_PAGE = re.compile(rb'-1|\{\s*"\w+"\s*:\s*(null|"")\s*\}').fullmatch
 _LINK = re.compile(r"<([^>]*)>([^<]*)")
 _REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))', re.IGNORECASE)
 
@@ -121,12 +122,19 @@ def _sign_in_headers(response: Response) -> str | None:
 
 
 def _sign_in_body(response: Response) -> str | None:
-    body = Body.of(response)
-    for above in [(), *((name,) for name in body.members() if _ABOUT_PAGES(name))]:
-        for name, raw in body.members(above).items():
-            if (_NEXT(name) and not is_blank(raw)) or (_MORE(name) and bytes(raw) == b"true"):
-                return f"the key {'.'.join((*above, name))!r}"
-    return None
+    try:
+        body = Body.of(response)
+    except Fail:  # a step's own parse may read any kind of body
+        return None
+    levels = [(), *((name,) for name in body.members() if _ABOUT_PAGES(name))]
+    members = {(*above, name): raw for above in levels for name, raw in body.members(above).items()}
+    flags = {keys: bytes(raw) for keys, raw in members.items() if _MORE(keys[-1])}
+    signs = [keys for keys, raw in members.items() if _NEXT(keys[-1]) and not (is_blank(raw) or _NO_PAGE(bytes(raw)))]
+    signs += [keys for keys, flag in flags.items() if flag == b"true"]
+    # A body that holds no list is one record, whose fields may have any names.
+    if not signs or b"false" in flags.values() or not body.has_list():
+        return None
+    return f"the key {'.'.join(signs[0])!r}"
 
 
 def as_source(where: Path | Header) -> Source:

@@ -93,7 +93,7 @@ class Merged(FetcherWrapper):
                         f"{kind.__name__} {each!r}" for kind, each in zip(page.kinds, identifiers, strict=True)
                     ]
                 self._watermark.note_page(identifiers, page.numbers, page.form)
-                if self._recall.moves:
+                if self._recall.moves and page.beans:  # or its identifiers may be credentials
                     self._recall.moves.note_fetched(identifiers, page.numbers)
             self.inner.confirm(origins)
             if page.kinds:
@@ -116,6 +116,8 @@ class Merged(FetcherWrapper):
         cursor = _cursor(recall.shelf.log.read(chain.stored[-1]).note)
         if not recall.oldest < cursor.full_at <= recall.began or (recall.scale and cursor.safe is None):
             return chain
+        if recall.moves and any(map(self._may_hold_moved_record, chain.stored[:-1])):
+            return chain
         if recall.scale:
             self.hook = "incremental"
             self._step.changed_since, as_sent = recall.scale.since(cursor)
@@ -124,6 +126,11 @@ class Merged(FetcherWrapper):
         self._is_fetching = recall.scale is not None
         self._stored, self._watermark = deque(chain.stored[:-1]), Watermark(cursor, recall.began)
         return chain
+
+    def _may_hold_moved_record(self, id: int) -> bool:
+        page, scale, moves = self._recall.shelf.log.read(id), self._recall.scale, self._recall.moves
+        assert scale and moves
+        return moves.suspects(_identifiers(page.note), lambda: scale.numbers(self._codec.decode(page.beans))[0])
 
     def _from_store(self) -> Fetched:
         assert self._chain is not None
@@ -135,11 +142,8 @@ class Merged(FetcherWrapper):
         beans, identifiers = self._codec.decode(page.beans), _identifiers(page.note)
         note, seen = page.note, self._watermark.versions
         data: bytes | None = page.beans
-        is_current = [] if seen.keys().isdisjoint(identifiers) else [each not in seen for each in identifiers]
-        if (scale := self._recall.scale) and (moves := self._recall.moves) and moves.touches(identifiers):
-            versions = zip(identifiers, scale.numbers(beans)[0], strict=True)
-            is_current = [not (each in seen or moves.is_outdated(each, number)) for each, number in versions]
-        if not all(is_current):
+        if not seen.keys().isdisjoint(identifiers):
+            is_current = [identifier not in seen for identifier in identifiers]
             beans, note = list(compress(beans, is_current)), _encode(list(compress(identifiers, is_current)))
             data = self._codec.encode(beans, from_json=True)
         if beans:

@@ -1,8 +1,8 @@
-"""Finds the stored copies that records have left behind in moving to another parent."""
+"""Finds the stored copies that records may have left behind in moving to another parent."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from hagrid_actors.infra.cursors import Number
 
@@ -15,18 +15,19 @@ class Moves:
     def __init__(self, from_last_sync: Versions) -> None:
         self._earlier: dict[Hashable, Number] = dict(from_last_sync)
         self._fetched: dict[Hashable, Number] = {}
-        self._has_reused = False
+        self._has_stored = False
 
     def note_fetched(self, identifiers: list[Hashable], numbers: list[Number | None]) -> None:
         self._fetched.update({each: n for each, n in zip(identifiers, numbers, strict=True) if n is not None})
 
-    def touches(self, reused: list[Hashable]) -> bool:
-        self._has_reused = True
-        return not (self._fetched.keys().isdisjoint(reused) and self._earlier.keys().isdisjoint(reused))
-
-    def is_outdated(self, identifier: Hashable, number: Number | None) -> bool:
-        latest = self._fetched.get(identifier, self._earlier.get(identifier))
-        return latest is not None and (number is None or number < latest)
+    def suspects(self, stored: list[Hashable], numbers: Callable[[], list[Number | None]]) -> bool:
+        """Whether a newer version of any was fetched elsewhere. That is no proof: a record may have two parents."""
+        self._has_stored = True
+        earlier = self._earlier
+        return not earlier.keys().isdisjoint(stored) and any(
+            each in earlier and (number is None or number < earlier[each])
+            for each, number in zip(stored, numbers(), strict=True)
+        )
 
     def for_next_sync(self) -> list[tuple[Hashable, Number]]:
-        return list(self._fetched.items()) if self._has_reused else []
+        return list(self._fetched.items()) if self._has_stored else []

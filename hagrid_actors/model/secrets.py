@@ -19,7 +19,7 @@ CREDENTIAL_NAME = re.compile(
 """Narrower than SECRET_NAME, for where a page token or a project's key must not be taken for one."""
 ROTATING_NAME = re.compile(
     r"(?i)^(auth|pwd|(x-)?token)$|(authorization|(api|secret|access)[-_]?key|secret|passw(or)?d|cookie|signature"
-    r"|credentials?|(access|auth|api|private|refresh|bearer|security)[-_]?token)$"
+    r"|credential|(access|auth|api|private|refresh|bearer|secret|security)[-_]?token)s?$"
 )
 """Narrower still: what is left out when requests are compared. `key` or `signature_status` may decide the records."""
 _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
@@ -29,6 +29,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 _SHORTEST = 4  # anything shorter would blank out ordinary words and numbers
 _TELLING = 10
 _MOST_KEPT = 64
+_DEEPEST = 8
 
 
 class Secrets:
@@ -51,12 +52,13 @@ class Secrets:
             if len(values) > _MOST_KEPT:
                 del values[next(iter(values))]
 
-    def add_named(self, values: Mapping[Any, Any], depth: int = 8) -> None:
+    def add_named(self, values: Mapping[Any, Any], depth: int = 0) -> None:
         """Those that are named as credentials, also in nested mappings."""
+        names = ROTATING_NAME if depth else CREDENTIAL_NAME
         for name, value in values.items():
-            if isinstance(value, Mapping) and depth:
-                self.add_named(value, depth - 1)
-            elif CREDENTIAL_NAME.search(str(name)):
+            if isinstance(value, Mapping) and depth < _DEEPEST:
+                self.add_named(value, depth + 1)
+            elif names.search(str(name)):
                 self.add(value, str(name))
 
     def add_cookies(self, set_cookie: str) -> None:

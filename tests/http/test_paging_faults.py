@@ -307,6 +307,21 @@ def test_a_next_page_is_left_only_by_a_step_that_says_so(api, sync_of, reply):
     assert ids(sync_of(variant(Items, records="data", paginator=OnePage()))) == [1]
 
 
-def test_a_record_s_own_next_is_no_next_page(api, sync_of):
-    api.route("/items", {"id": 1, "next": "/items/2"})
-    assert ids(sync_of(Items)) == [1]
+OWN_PARSE = {"parse": lambda step, response: [step.bean(id=1)]}
+
+
+@pytest.mark.parametrize(
+    ("reply", "members"),
+    [
+        ({"id": 1, "tags": [], "next": "/items/2"}, {}),
+        ({"id": 1, "links": {"next": "/items/2"}}, OWN_PARSE),
+        (Reply(b"%PDF", headers={"Content-Type": "application/pdf; charset=binary"}), OWN_PARSE),
+        ({"page": {"id": 1, "next": "install"}}, {"records": "page"}),
+        ({"data": rows(1), "links": {"next": {"href": None}}}, {"records": "data"}),
+        ({"data": rows(1), "meta": {"next_page": -1}}, {"records": "data"}),
+        ({"data": rows(1), "meta": {"has_more": False, "next_cursor": "abc"}}, {"records": "data"}),
+    ],
+)
+def test_what_only_looks_like_a_next_page_is_let_be(api, sync_of, reply, members):
+    api.route("/items", reply)
+    assert ids(sync_of(variant(Items, **members))) == [1]

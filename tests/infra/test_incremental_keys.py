@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hagrid_actors import Incremental, ParentStep, Step, SyncStatus, fresh_hierarchy
-from tests.infra.durable import sqlite_at
+from hagrid_actors import BearerToken, Incremental, ParentStep, Step, SyncStatus, fresh_hierarchy
+from tests.infra.durable import files_in, sqlite_at
 from tests.sinks.recorder import Recorder
 from tests.support import causes
 from tests.support.changing import LONG_AGO, Identified, Note, Notes, Table, like, texts
@@ -91,6 +91,34 @@ def test_a_record_that_has_moved_leaves_no_copy_to_hide_it(api, sync_of, order):
     for _ in range(2):
         sync = sync_of(Items, notes)
         assert (texts(sync), sync.report.steps["Notes"].merged) == ([(1, "moved"), (5, ""), (6, ""), (9, "")], 0)
+
+
+def test_a_record_with_two_parents_outlasts_the_one_that_has_its_newer_version(api, sync_of):
+    tables = {"1": Table().fill(5), "2": Table().fill(1, 6)}
+    api.route("/items", rows(1, 2))
+    api.route("/items/{id}/notes", lambda call: tables[call.args["id"]](call))
+    notes = like(Notes, Items, path="/items/{parent.id}/notes")
+    sync_of(Items, notes).wait()
+    tables["1"].put(1, LONG_AGO + 70)
+    for _ in range(2):
+        sync_of(Items, notes).wait()
+    api.route("/items", rows(2))
+    assert ids(sync_of(Items, notes), Note) == [1, 6]
+
+
+def test_an_identifier_that_is_a_credential_is_not_stored(api, sync_of, store):
+    class Key(Note):
+        def unique_identifier(self):
+            return self.text
+
+    tables = {"1": Table().fill(1), "2": Table()}
+    tables["2"].put(2, LONG_AGO, "s3cret-token")
+    api.route("/items", rows(1, 2))
+    api.route("/items/{id}/notes", lambda call: tables[call.args["id"]](call))
+    notes = like(Notes, Items, bean=Key, path="/items/{parent.id}/notes")
+    for _ in range(2):
+        sync_of(Items, notes, auth=BearerToken("s3cret-token")).wait()
+    assert [name for name, content in files_in(store).items() if b"s3cret" in content] == []
 
 
 def test_a_default_that_its_field_would_refuse_costs_only_a_whole_fetch(api, sync_of):
