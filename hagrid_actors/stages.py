@@ -54,14 +54,15 @@ def snapshot_of(ledger: Ledger, status: SyncStatus, seconds: float, stages: Stag
             cause = Waiting.WORKERS
         figures = (activity.in_flight, activity.queued, activity.retrying, activity.throttled_seconds)
         steps[step.__name__] = StepSnapshot(cause, *figures)
-    if stages is None:
-        waits = [str(Waiting.TURN)] if status is SyncStatus.PENDING else []
+    has_begun = any(counts.requests or counts.done for counts in ledger.steps.values())
+    between_steps = str(Waiting.PROCESSING if has_begun else Waiting.START)
+    if stages is None:  # they are not there yet, or just gone
+        waits = [str(Waiting.TURN) if status is SyncStatus.PENDING else between_steps]
         return SyncSnapshot(ledger.namespace, ledger.connector, status, seconds, waits, 0, 0, steps)
     passive = (Waiting.PARENTS, Waiting.NOTHING)
     waits = [f"{name}: {step.waiting_on}" for name, step in steps.items() if step.waiting_on not in passive]
     if sink := stages.run.busy_sink:
         waits.append(f"the sink {sink}")
     workers, backlog = len(stages.share.workers), stages.run.backlog.used
-    has_begun = any(counts.requests or counts.done for counts in ledger.steps.values())
-    waits = waits or [str(Waiting.PROCESSING if has_begun else Waiting.START)]
+    waits = waits or [between_steps]
     return SyncSnapshot(ledger.namespace, ledger.connector, status, seconds, waits, workers, backlog, steps)

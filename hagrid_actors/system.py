@@ -73,7 +73,8 @@ class ActorSystem:
 
     def snapshot(self) -> SystemSnapshot:
         """Each sync that has started and not ended, and what it is waiting on."""
-        return SystemSnapshot([sync._snapshot() for sync in self._host.syncs()], *self._host.pool.worker_counts())
+        syncs = [sync._snapshot() for sync in self._host.syncs()]
+        return SystemSnapshot([each for each in syncs if not each.status.ended], *self._host.pool.worker_counts())
 
     @cached_property
     def auth(self) -> Auth | None:
