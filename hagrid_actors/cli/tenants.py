@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from hagrid_actors.system import ActorSystem
 
 _MOST_BYTES = 2**25
 _CONNECT_SECONDS = 10
+_SECONDS_TO_NOTICE_A_SIGNAL = 0.2
 
 Ending = tuple[str, Callable[[], SyncReport]]
 """A namespace, and what gives its report or raises."""
@@ -122,7 +123,7 @@ def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console, trac
         with Progress(*columns, console=console, transient=True, disable=not is_live) as progress:
             task = progress.add_task("", total=total)
             while counts.total() < total:
-                namespace, report = ended.get()
+                namespace, report = _next_ending(ended)
                 status, about = _outcome(report, tracebacks)
                 counts[status.name] += 1
                 colour = "green" if status is SyncStatus.SUCCESSFUL else "red"
@@ -136,6 +137,13 @@ def _follow(ended: queue.SimpleQueue[Ending], total: int, console: Console, trac
         outcome = ExitCode.SUCCESSFUL if counts[SyncStatus.SUCCESSFUL.name] == total else ExitCode.FAILED
     print_line(console, ", ".join(f"{count:,} {status}" for status, count in counts.items()), "bold")
     return outcome
+
+
+def _next_ending(ended: queue.SimpleQueue[Ending]) -> Ending:
+    """A signal that comes just before a wait, or on another thread, is acted on only when that wait returns."""
+    while True:
+        with suppress(queue.Empty):
+            return ended.get(timeout=_SECONDS_TO_NOTICE_A_SIGNAL)
 
 
 def _outcome(result: Callable[[], SyncReport], tracebacks: bool) -> tuple[SyncStatus, str]:

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 
@@ -71,6 +72,23 @@ def test_ctrl_c_cancels_those_that_have_not_ended(cli, command, api, hold, clien
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=PATIENCE) == ("1 SUCCESSFUL, 1 CANCELLED\n", "")
     assert (process.returncode, (cli.folder / "out/acme").exists(), running(client)) == (130, False, [])
+
+
+def test_a_signal_that_fails_to_wake_the_main_thread_still_cancels(cli):
+    cli.write_project("""
+        import pathlib, signal, threading
+        if self.sync.namespace == "stuck":
+            pathlib.Path("go").read_text()
+            signal.raise_signal(signal.SIGINT)  # it is delivered to this thread
+            threading.Event().wait()
+        yield []
+    """)
+    cli.write("tenants.yml", "[{namespace: quick}, {namespace: stuck, baggage: {org: b}}]")
+    os.mkfifo(cli.folder / "go")
+    process = cli.start("run", "--tenants", "tenants.yml")
+    assert "quick: SUCCESSFUL" in process.stdout.readline()
+    cli.write("go", "")
+    assert (*process.communicate(timeout=PATIENCE), process.returncode) == ("1 SUCCESSFUL, 1 CANCELLED\n", "", 130)
 
 
 def test_the_documented_file_gives_each_tenant_its_baggage_and_tracebacks_are_shown(cli):
