@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache, reduce
-from itertools import chain
 from typing import Any, TypeVar
 from zlib import crc32
 
@@ -34,6 +33,7 @@ _EMPTY = (b"null", b"false", b'""', b"[]", b"{}", b"0")
 _LARGE = 2**14
 _MOST_MEMBERS = 32
 _CHARSET = re.compile(r"charset\s*=\s*[\"']?(?!utf-?8)([\w-]+)", re.IGNORECASE)
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _BYTE_OFFSET = re.compile(r"\(byte (\d+)\)")
 _ERROR_PATH = re.compile(r"at `\$(.*)`$")
 _PATH_KEY = re.compile(r"\.([^.\[]+)|\[(\d+)\]")
@@ -129,9 +129,8 @@ class Body:
         return level if isinstance(level, dict) else {}
 
     def has_list(self) -> bool:
-        """At its top, or one level down."""
-        inner = (raw for name in self.members() for raw in self.members((name,)).values())
-        return self._taken is not None or any(first_byte(raw) == b"[" for raw in chain(self.members().values(), inner))
+        """At any depth."""
+        return b"[" in _STRING.sub(b"", self._data)
 
     def stated_error(self) -> str | None:
         for key in ("errors", "error"):

@@ -129,12 +129,11 @@ def _sign_in_body(response: Response) -> str | None:
     levels = [(), *((name,) for name in body.members() if _ABOUT_PAGES(name))]
     members = {(*above, name): raw for above in levels for name, raw in body.members(above).items()}
     flags = {keys: bytes(raw) for keys, raw in members.items() if _MORE(keys[-1])}
-    signs = [keys for keys, raw in members.items() if _NEXT(keys[-1]) and not (is_blank(raw) or _NO_PAGE(bytes(raw)))]
+    ways = [keys for keys, raw in members.items() if _NEXT(keys[-1]) and not (is_blank(raw) or _NO_PAGE(bytes(raw)))]
+    # A body that holds no list may be one record, with a `next` of its own.
+    signs = [] if b"false" in flags.values() else [keys for keys in ways if keys[-1] != "next" or body.has_list()]
     signs += [keys for keys, flag in flags.items() if flag == b"true"]
-    # A body that holds no list is one record, whose fields may have any names.
-    if not signs or b"false" in flags.values() or not body.has_list():
-        return None
-    return f"the key {'.'.join(signs[0])!r}"
+    return f"the key {'.'.join(signs[0])!r}" if signs else None
 
 
 def as_source(where: Path | Header) -> Source:

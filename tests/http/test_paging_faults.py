@@ -313,10 +313,26 @@ OWN_PARSE = {"parse": lambda step, response: [step.bean(id=1)]}
 @pytest.mark.parametrize(
     ("reply", "members"),
     [
+        ({"result": {"data": {"items": rows(1)}}, "next": "abc"}, {"records": "result.data.items"}),
+        ({"result": {"data": {"items": rows(1)}}, "next": "abc"}, OWN_PARSE),
+        ({"data": {"1": {"id": 1}}, "next_cursor": "abc"}, OWN_PARSE),
+        ({"data": None, "has_more": True}, {"records": "data"}),
+        ({"data": rows(1), "has_more": True, "meta": {"has_more": False}}, {"records": "data"}),
+    ],
+    ids=["deep", "deep, own parse", "keyed by id", "empty", "flags that disagree"],
+)
+def test_a_next_page_is_noticed_whatever_shape_the_records_have(api, sync_of, reply, members):
+    api.route("/items", reply)
+    assert "seems to lead to a next page" in causes(sync_of(variant(Items, **members)))
+
+
+@pytest.mark.parametrize(
+    ("reply", "members"),
+    [
         ({"id": 1, "tags": [], "next": "/items/2"}, {}),
         ({"id": 1, "links": {"next": "/items/2"}}, OWN_PARSE),
         (Reply(b"%PDF", headers={"Content-Type": "application/pdf; charset=binary"}), OWN_PARSE),
-        ({"page": {"id": 1, "next": "install"}}, {"records": "page"}),
+        ({"page": {"id": 1, "title": '"[draft]"', "next": "install"}}, {"records": "page"}),
         ({"data": rows(1), "links": {"next": {"href": None}}}, {"records": "data"}),
         ({"data": rows(1), "meta": {"next_page": -1}}, {"records": "data"}),
         ({"data": rows(1), "meta": {"has_more": False, "next_cursor": "abc"}}, {"records": "data"}),
