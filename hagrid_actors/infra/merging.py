@@ -93,7 +93,7 @@ class Merged(FetcherWrapper):
                         f"{kind.__name__} {each!r}" for kind, each in zip(page.kinds, identifiers, strict=True)
                     ]
                 self._watermark.note_page(identifiers, page.numbers, page.form)
-                if self._recall.moves and page.beans:  # or its identifiers may be credentials
+                if self._recall.moves:
                     self._recall.moves.note_fetched(identifiers, page.numbers)
             self.inner.confirm(origins)
             if page.kinds:

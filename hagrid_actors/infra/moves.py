@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 
 from hagrid_actors.infra.cursors import Number
+from hagrid_actors.infra.fingerprints import digest
 
 Versions = list[tuple[int | str, Number]]
 
@@ -24,10 +25,16 @@ class Moves:
         """Whether a newer version of any was fetched elsewhere. That is no proof: a record may have two parents."""
         self._has_stored = True
         earlier = self._earlier
-        return not earlier.keys().isdisjoint(stored) and any(
+        marks = [*map(_mark, stored)] if earlier else []
+        return not earlier.keys().isdisjoint(marks) and any(
             each in earlier and (number is None or number < earlier[each])
-            for each, number in zip(stored, numbers(), strict=True)
+            for each, number in zip(marks, numbers(), strict=True)
         )
 
     def for_next_sync(self) -> list[tuple[Hashable, Number]]:
-        return list(self._fetched.items()) if self._has_stored else []
+        return [(_mark(each), number) for each, number in self._fetched.items()] if self._has_stored else []
+
+
+def _mark(identifier: Hashable) -> Hashable:
+    """Text is kept as its hash, since it may be a credential."""
+    return digest(identifier.encode(errors="surrogatepass")).hex() if isinstance(identifier, str) else identifier

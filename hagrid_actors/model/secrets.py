@@ -19,7 +19,7 @@ CREDENTIAL_NAME = re.compile(
 """Narrower than SECRET_NAME, for where a page token or a project's key must not be taken for one."""
 ROTATING_NAME = re.compile(
     r"(?i)^(auth|pwd|(x-)?token)$|(authorization|(api|secret|access)[-_]?key|secret|passw(or)?d|cookie|signature"
-    r"|credential|(access|auth|api|private|refresh|bearer|secret|security)[-_]?token)s?$"
+    r"|credentials?|(access|auth|api|private|refresh|bearer|secret|security)[-_]?token)$"
 )
 """Narrower still: what is left out when requests are compared. `key` or `signature_status` may decide the records."""
 _QUERY_PAIR = re.compile(r"(?<=[?&])([^=&\s]{1,64})=[^&\s\"'#]+")
@@ -54,11 +54,10 @@ class Secrets:
 
     def add_named(self, values: Mapping[Any, Any], depth: int = 0) -> None:
         """Those that are named as credentials, also in nested mappings."""
-        names = ROTATING_NAME if depth else CREDENTIAL_NAME
         for name, value in values.items():
             if isinstance(value, Mapping) and depth < _DEEPEST:
                 self.add_named(value, depth + 1)
-            elif names.search(str(name)):
+            elif CREDENTIAL_NAME.search(str(name)):
                 self.add(value, str(name))
 
     def add_cookies(self, set_cookie: str) -> None:

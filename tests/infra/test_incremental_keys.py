@@ -37,7 +37,7 @@ def test_parents_that_differ_only_in_what_is_named_like_a_credential_keep_their_
     assert sync.report.steps["Notes"].reused == 2
 
 
-@pytest.mark.parametrize("name", ["key", "signature_status"])
+@pytest.mark.parametrize("name", ["key", "signature_status", "signatures", "include_secrets"])
 def test_a_filter_that_is_named_somewhat_like_a_credential_is_compared(api, sync_of, name):
     tables = {"ONE": Table().fill(3, 4), "TWO": Table().fill(1, 2)}
     api.route("/notes", lambda call: tables[call.query[name]](call))
@@ -91,6 +91,37 @@ def test_a_record_that_has_moved_leaves_no_copy_to_hide_it(api, sync_of, order):
     for _ in range(2):
         sync = sync_of(Items, notes)
         assert (texts(sync), sync.report.steps["Notes"].merged) == ([(1, "moved"), (5, ""), (6, ""), (9, "")], 0)
+
+
+@pytest.mark.parametrize("as_identifier", [int, str])
+def test_a_record_that_has_moved_to_a_page_that_cannot_be_stored_leaves_no_copy(api, sync_of, as_identifier):
+    class Keyed(Note):
+        def unique_identifier(self):
+            return as_identifier(self.id)
+
+    tables = {"1": Table(size=9).fill(1, 5), "2": Table(size=9).fill(6)}
+    api.route("/items", rows(1, 2))
+    api.route("/items/{id}/notes", lambda call: tables[call.args["id"]](call))
+    members = {"bean": Keyed, "path": "/items/{parent.id}/notes"}
+    notes = fresh_hierarchy(Items, concurrency=1)(type("Notes", (Notes,), members))
+    auth = BearerToken("s3cret-token")
+    sync_of(Items, notes, auth=auth).wait()
+    del tables["1"].rows[1]
+    tables["2"].put(1, LONG_AGO + 70, "moved")
+    tables["2"].put(9, LONG_AGO + 90, "s3cret-token")
+    sync_of(Items, notes, auth=auth).wait()
+    assert texts(sync_of(Items, notes, auth=auth), Keyed)[0] == (1, "moved")
+
+
+@pytest.mark.parametrize("name", ["key", "api_key_v2", "secret_value"])
+def test_a_credential_deep_in_the_baggage_is_neither_stored_nor_reported(api, sync_of, store, name):
+    baggage, table = {"vendor": {name: "s3cret-token"}}, Table()
+    table.put(1, LONG_AGO, "s3cret-token")
+    api.route("/notes", table)
+    sync_of(Notes, baggage=baggage).wait()
+    assert [file for file, content in files_in(store).items() if b"s3cret" in content] == []
+    missing = like(Notes, path=property(lambda step: f"/missing/{step.sync.baggage['vendor'][name]}"))
+    assert "/missing/***" in sync_of(missing, baggage=baggage).wait(check=False).explain()
 
 
 def test_a_record_with_two_parents_outlasts_the_one_that_has_its_newer_version(api, sync_of):
