@@ -13,6 +13,7 @@ from benchmarks.trial import Rows, Trial
 from benchmarks.workload import Contender, Scenario, Workload
 
 _PEERS = ("dlt", "scrapy", "singer", "airbyte", "aiohttp")
+_PLAIN_SESSION = Contender("requests", "benchmarks.peers.with_requests:nested")
 _LIMIT = 100
 
 
@@ -81,6 +82,7 @@ WORKLOADS = [
         nested,
         with_hagrid.nested,
         "nested",
+        also=(_PLAIN_SESSION,),
     ),
     _against_peers(
         "distant",
@@ -127,7 +129,7 @@ WORKLOADS = [
         _small,
         with_hagrid.small,
         "nested",
-        also=(Contender("requests", "benchmarks.peers.with_requests:nested"),),
+        also=(_PLAIN_SESSION,),
         repeated=True,
     ),
 ]
